@@ -3,6 +3,8 @@
 import math
 from collections.abc import Mapping, Sequence
 
+from flowerbed.printing import printable as printable
+
 ABSENT = "–"
 
 
@@ -63,9 +65,3 @@ def reasons_text(counts: Mapping[str, int]) -> str:
 def some_of(names: Sequence[str], most: int = 4) -> str:
     rest = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(names[:most]) + rest
-
-
-def printable(text: str, most: int = 400) -> str:
-    """Return one line that cannot steer a terminal. Devices and file names supply such text."""
-    line = "".join(character if character.isprintable() else " " for character in text[:most])
-    return line + "…" if len(text) > most else line

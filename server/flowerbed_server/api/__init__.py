@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from flowerbed.errors import InputError as InputError
     from flowerbed.experiment.loading import load_experiment as load_experiment
     from flowerbed.experiment.settings import Experiment as Experiment
+    from flowerbed.inference.prediction import Prediction as Prediction
     from flowerbed_server.api.apps.building import build_app as build_app
     from flowerbed_server.api.apps.running import run_app as run_app
     from flowerbed_server.api.plans.planning import plan_experiment as plan_experiment
@@ -31,7 +32,6 @@ if TYPE_CHECKING:
     from flowerbed_server.api.twins import write_twin as write_twin
     from flowerbed_server.events import Event as Event
     from flowerbed_server.runs.app_runs import AppSummary as AppSummary
-    from flowerbed_server.runs.prediction import Prediction as Prediction
     from flowerbed_server.runs.store import read_events as read_events
     from flowerbed_server.runs.summary import Summary as Summary
     from flowerbed_server.runs.sweep_record import SweepRecord as SweepRecord
@@ -43,7 +43,7 @@ _MODULES = {
     "FlowerbedError": "flowerbed.errors",
     "InputError": "flowerbed.errors",
     "Plan": "flowerbed_server.api.plans.values",
-    "Prediction": "flowerbed_server.runs.prediction",
+    "Prediction": "flowerbed.inference.prediction",
     "Run": "flowerbed_server.api.saved_runs",
     "Summary": "flowerbed_server.runs.summary",
     "Sweep": "flowerbed_server.api.sweeps.sweep",

@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flowerbed.experiment.settings import Experiment
+from flowerbed.inference import prediction
+from flowerbed.inference.prediction import Prediction
 from flowerbed_server.events import Event
-from flowerbed_server.runs import prediction
 from flowerbed_server.runs.history import read_history
-from flowerbed_server.runs.prediction import Prediction
 from flowerbed_server.runs.statistics import CurvePoint
 from flowerbed_server.runs.store import read_events
 from flowerbed_server.runs.summary import Summary

@@ -1,7 +1,5 @@
 """`flowerbed predict`: labels files with a run's model."""
 
-import json
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
@@ -26,18 +24,7 @@ def predict(
     Example:
       flowerbed predict runs/speech-fedavg hello.wav goodbye.mp3
     """
-    from flowerbed_server.runs import prediction
-    from flowerbed_server.wording import percent, printable
+    from flowerbed.inference import output, prediction
 
     predictions = prediction.predict(run, files, encoding)
-    if as_json:
-        typer.echo(json.dumps([asdict(each) for each in predictions], indent=2))
-        return
-    width = max(len(each.label) for each in predictions)
-    for each in predictions:
-        found = "  ".join(
-            f"{printable(name)} {value:<10.6g}" for name, value in each.values.items()
-        )
-        found = found or f"{each.label:{width}}  {percent(each.probabilities[each.label]):>6}"
-        place = printable(each.file, most=4096) + (f", row {each.row}" if each.row else "")
-        typer.echo(f"{found}  {place}")
+    typer.echo(output.as_json(predictions) if as_json else output.as_lines(predictions))

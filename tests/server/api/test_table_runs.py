@@ -5,6 +5,7 @@ import pytest
 
 from flowerbed.errors import InputError
 from flowerbed.experiment.settings import Experiment, TrainingSettings
+from flowerbed.inference.prediction import predict
 from flowerbed.tasks.registry import build_task
 from flowerbed.training.planning import plan_training
 from flowerbed_server.analysis.study import read_study
@@ -14,7 +15,6 @@ from flowerbed_server.api.partitioning import partition_data
 from flowerbed_server.api.sweeps.selection import open_choices
 from flowerbed_server.fleet.budgets.placements import place_records
 from flowerbed_server.fleet.workspace import Workspace
-from flowerbed_server.runs.prediction import predict
 from tests.support.command import flowerbed
 from tests.support.needs import real_data
 from tests.support.readings import Read, write_houses, write_logs, write_rows

@@ -5,8 +5,8 @@ import pytest
 import safetensors.numpy
 
 from flowerbed.errors import InputError
+from flowerbed.inference.prediction import predict
 from flowerbed_server.api import plan_experiment, read_events, run_experiment
-from flowerbed_server.runs.prediction import predict
 from tests.support.speech import small_experiment
 
 SMALL = ["task.model=ser-mlp", "devices=3", "privacy.reproducible_noise=true"]

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
+from flowerbed.inference.prediction import predict
 from flowerbed_server.api import Experiment, InputError, load_experiment, run_experiment
-from flowerbed_server.runs.prediction import predict
 from tests.support.clips import write_clips
 from tests.support.data_sets import pictures, write, write_image, write_mnist, write_reviews
 

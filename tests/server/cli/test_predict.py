@@ -9,9 +9,9 @@ from typer.testing import CliRunner
 from flowerbed.data.feature_cache import load_examples
 from flowerbed.errors import FlowerbedError, InputError
 from flowerbed.experiment.settings import TaskSettings
+from flowerbed.inference.prediction import predict
 from flowerbed.training.weights import get_arrays
 from flowerbed_server.cli.commands import app
-from flowerbed_server.runs.prediction import predict
 from tests.support.clips import hum, no_progress, speech_task, write_clip
 
 SETTINGS = TaskSettings(name="speech-emotion", classes=["SAD", "FEA"], data="/long/gone")

@@ -9,11 +9,11 @@ import safetensors.numpy
 
 from flowerbed.errors import FlowerbedError, InputError
 from flowerbed.experiment.settings import TaskSettings
+from flowerbed.inference.prediction import predict, records_in
 from flowerbed.tasks.registry import build_task
 from flowerbed.training.weights import first_model, get_arrays
 from flowerbed_server.api import load_experiment, load_run, run_experiment
 from flowerbed_server.reports.export import export, onnx_model
-from flowerbed_server.runs.prediction import predict, records_in
 from tests.support import points
 from tests.support.clips import hum, write_clip
 from tests.support.command import flowerbed

@@ -8,6 +8,7 @@ import pytest
 
 from flowerbed.arrays import part_of
 from flowerbed.experiment.settings import TrainingSettings
+from flowerbed.inference.prediction import predict
 from flowerbed.models.tiered import Tiered
 from flowerbed.privacy.ledger import Ledger
 from flowerbed.privacy.releases import Release
@@ -23,7 +24,6 @@ from flowerbed_server.api import (
 )
 from flowerbed_server.api.data_findings import gini
 from flowerbed_server.runs.labels import EXPOSED, labels
-from flowerbed_server.runs.prediction import predict
 from flowerbed_server.strategies import build_strategy
 from flowerbed_server.strategies.qa_hfl import head
 from flowerbed_server.strategies.qa_hfl.features import tier_features

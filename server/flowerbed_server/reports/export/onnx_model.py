@@ -15,10 +15,10 @@ from torch import Tensor, nn
 
 from flowerbed import __version__
 from flowerbed.errors import FlowerbedError, InputError
+from flowerbed.inference.prediction import model_file_of, predicted_by, read_model, saved_model
 from flowerbed.models.freezing import try_on_made_up
 from flowerbed.tasks.objective import Objective
 from flowerbed.tasks.task import objective_of
-from flowerbed_server.runs.prediction import model_file_of, predicted_by, read_model, saved_model
 
 if TYPE_CHECKING:
     from onnx import ModelProto

@@ -24,7 +24,7 @@ from flowerbed.tasks.text.task import TextTask
 if TYPE_CHECKING:
     from torch import Tensor, nn
 
-_MODEL_NAME = "model.safetensors"
+MODEL_NAME = "model.safetensors"
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Prediction:
 
 def model_file_of(run: Path) -> Path:
     """`run` is a run's folder, or the model file from one."""
-    return run / _MODEL_NAME if run.is_dir() else run
+    return run / MODEL_NAME if run.is_dir() else run
 
 
 def saved_model(run: Path) -> tuple[Task, "nn.Module"]:
@@ -60,25 +60,32 @@ def saved_model(run: Path) -> tuple[Task, "nn.Module"]:
 
 def predict(run: Path, files: Sequence[Path], encoding: str | None = None) -> list[Prediction]:
     """Label each file with the run's model."""
-    task, model = saved_model(run)
+    return predict_with(*saved_model(run), files, encoding)
 
+
+def predict_with(
+    task: Task, model: "nn.Module", files: Sequence[Path], encoding: str | None = None
+) -> list[Prediction]:
+    objective = objective_of(task)
+    return [prediction_of(model, objective, *each) for each in records_in(files, task, encoding)]
+
+
+def prediction_of(
+    model: "nn.Module", objective: Objective, file: Path, row: int | None, features: NDArray[Any]
+) -> Prediction:
     import torch
 
-    objective, predictions = objective_of(task), []
-    for file, row, features in records_in(files, task, encoding):
-        with torch.inference_mode():
-            (found,) = predicted_by(model, objective, torch.tensor(features)[None])
-        if not found.isfinite().all():
-            raise FlowerbedError(
-                f"The model's scores for {file} are not finite. Train at a lower learning rate."
-            )
-        if classes := objective.classes:
-            shares = dict(zip(classes, found.double().softmax(0).tolist(), strict=True))
-            predictions.append(Prediction(str(file), classes[found.argmax()], shares, row=row))
-        else:
-            values = dict(zip(objective.names or ["loss"], found.tolist(), strict=True))
-            predictions.append(Prediction(str(file), "", {}, values, row))
-    return predictions
+    with torch.inference_mode():
+        (found,) = predicted_by(model, objective, torch.tensor(features)[None])
+    if not found.isfinite().all():
+        raise FlowerbedError(
+            f"The model's scores for {file} are not finite. Train at a lower learning rate."
+        )
+    if classes := objective.classes:
+        shares = dict(zip(classes, found.double().softmax(0).tolist(), strict=True))
+        return Prediction(str(file), classes[found.argmax()], shares, row=row)
+    values = dict(zip(objective.names or ["loss"], found.tolist(), strict=True))
+    return Prediction(str(file), "", {}, values, row)
 
 
 def records_in(
@@ -137,7 +144,7 @@ def _task_of(file: Path, metadata: Mapping[str, str]) -> Task:
         settings = None
     if settings is None:
         raise InputError(
-            f"{file} is not a Flowerbed model of format 1. Give a run's {_MODEL_NAME}, "
+            f"{file} is not a Flowerbed model of format 1. Give a run's {MODEL_NAME}, "
             "or use the version of Flowerbed that wrote it."
         )
     allow_kept(file.parent)
