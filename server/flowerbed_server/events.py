@@ -14,6 +14,7 @@ from flowerbed.protocol.instructions import Score
 from flowerbed.protocol.measures import DeviceInfo, Reason, Resources, Transfer, Work
 from flowerbed.strategy import Finding
 from flowerbed.values import Value
+from flowerbed_server.lineage import EarlierRun
 
 Status = Literal["finished", "stopped", "failed"]
 
@@ -69,6 +70,7 @@ class RunCreated(_Event):
     metric: Metric = ACCURACY  # that curves, targets and tables are of
     pools_data: bool = False  # one device holds the records of all
     board_requirements: tuple[str, ...] = ()  # beyond the bundle, to read the laptop's data
+    started_from: tuple[EarlierRun, ...] = ()  # oldest first
 
     @property
     def privacy_conditions(self) -> tuple[EpsilonCondition, ...]:

@@ -16,6 +16,8 @@ from flowerbed.experiment.profiles import ProfileFile
 from flowerbed.experiment.settings import Experiment
 from flowerbed.experiment.validation import validated
 
+_TEXT_KEYS = ("name", "start_from", "task.data", "task.weights")
+
 
 def load_experiment(
     path: Path | str | Mapping[str, Any], overrides: Sequence[str] = ()
@@ -71,6 +73,8 @@ def _as_document(settings: Mapping[str, Any]) -> object:
 def _spell_out(raw: dict[str, Any], start: Path) -> None:
     _expand_shorthand(raw)
     _anchor_data(raw, start)
+    if isinstance(earlier := raw.get("start_from"), str):
+        raw["start_from"] = _anchored(earlier, start, "start_from")
     _anchor_code(raw, start)
     _include_profiles(raw, start)
 
@@ -174,7 +178,7 @@ def parse_override(override: str) -> tuple[str, object]:
     parts = [part.strip() for part in dotted.split(".")]
     if not equals or not all(parts):
         raise InputError(f"--set {override[:100]!r} should look like training.batch_size=64.")
-    is_text = parts in (["name"], ["task", "data"], ["task", "weights"]) and text != "null"
+    is_text = ".".join(parts) in _TEXT_KEYS and text != "null"
     is_text |= parts == ["task", "pattern"] and "(?P<" in text and text[0] not in "'\""
     value = text if is_text else parse_yaml(text, f"--set {dotted}", ".".join(parts))
     if value is None and not text.strip():

@@ -392,6 +392,7 @@ class Experiment(Value):
     name: str = Field(default="experiment", min_length=1, max_length=200)
     seed: Seed = 0
     task: TaskSettings
+    start_from: Path | None = None  # an earlier run's folder, or its model
     devices: (
         Annotated[Count, Field(le=MAX_DEVICES)]
         | Annotated[tuple[str, ...], Field(min_length=1, max_length=MAX_DEVICES)]

@@ -16,6 +16,7 @@ class EpsilonCondition(Value):
         "scaling",
         "windows",
         "groups",
+        "start_from",
         "release_0_1",
     ]
     description: str  # reads on from "ε is conditional on"

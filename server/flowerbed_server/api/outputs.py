@@ -1,5 +1,6 @@
 """Writes the files that users take from a run. All derive from its store."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from flowerbed_server.analysis.study import read_study
 from flowerbed_server.api.interrupts import stop_requests
 from flowerbed_server.coordinator.model import checkpoint_of, stored_frozen, stored_progress
 from flowerbed_server.events import RunCreated
+from flowerbed_server.lineage import LINEAGE
 from flowerbed_server.reports.export.tidy import summary_json
 from flowerbed_server.reports.page import write_page, write_report
 from flowerbed_server.runs.labels import epsilon_notes
@@ -57,6 +59,11 @@ def _model_metadata(run: RunCreated, summary: Summary) -> dict[str, str]:
     """The model is meant to be shared, so it states its own ε and what that is conditional on."""
     metadata = {
         "format": MODEL_FORMAT,
+        "run_id": run.run_id,
+        "name": summary.name,
+        "rounds": str(summary.rounds),
+        "started_from": LINEAGE.dump_json(run.started_from).decode(),
+        "classes": json.dumps(run.classes),
         "task": shareable_json(run.experiment.task),
         "features": run.environment["features"],
         "evaluation_split": run.evaluation_split,
@@ -77,7 +84,5 @@ def _shares_model(run: RunCreated) -> bool:
 def _privacy_statement(summary: Summary) -> str:
     if (privacy := summary.privacy) is None:
         return "Trained without differential privacy."
-    # A filter's ε is only how much of the budget was used. Its guarantee is the budget.
-    epsilon = privacy.budget if privacy.filter and privacy.budget else privacy.max_epsilon
     notes = epsilon_notes([privacy], remedies=False)
-    return " ".join([f"ε ≤ {epsilon_text(epsilon, 3)} on every device.", *notes])
+    return " ".join([f"ε ≤ {epsilon_text(privacy.promised_epsilon, 3)} on every device.", *notes])

@@ -14,6 +14,7 @@ from flowerbed.privacy.conditions import EpsilonCondition, delta_warning
 from flowerbed.tasks.epsilon_conditions import task_conditions
 from flowerbed.tasks.registry import survey
 from flowerbed.tasks.table.scaling import with_scaling
+from flowerbed_server.api.earlier_model.fitting import with_earlier_task
 from flowerbed_server.api.preflight_cache import PreflightCache
 from flowerbed_server.fleet.budgets.placements import (
     check_reading,
@@ -47,6 +48,7 @@ def partition_data(
 ) -> PartitionedData:
     """With a `workspace`, capped boards keep the partition that they hold. This writes nothing."""
     preflight_cache = preflight_cache or PreflightCache()
+    experiment = with_earlier_task(experiment)
     data = _partitioned(experiment, devices, progress, preflight_cache)
     if not (workspace and data.shards and (held := read_placements(workspace))):
         return data

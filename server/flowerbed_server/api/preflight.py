@@ -17,6 +17,9 @@ from flowerbed.strategy import Strategy
 from flowerbed.tasks.registry import build_task
 from flowerbed.tasks.task import objective_of
 from flowerbed_server.api.data_findings import data_findings
+from flowerbed_server.api.earlier_model.cautions import start_condition, start_warnings
+from flowerbed_server.api.earlier_model.fitting import fitting_arrays, with_earlier_task
+from flowerbed_server.api.earlier_model.reading import read_earlier
 from flowerbed_server.api.environment import environment
 from flowerbed_server.api.first_scan import fill_feature_cache, scanning_on_all_cores
 from flowerbed_server.api.model_checks import checked_metric, first_arrays, outlined_arrays
@@ -49,7 +52,7 @@ def preflight(
     preflight_cache: PreflightCache | None = None,
 ) -> NewRun:
     preflight_cache = preflight_cache or PreflightCache()
-    experiment = with_model(experiment)
+    experiment = with_model(with_earlier_task(experiment))
     devices = with_tiers(experiment, place.choose(experiment), boards=place.traits.boards)
     devices = with_pace_changes(experiment, devices)
     experiment = with_frozen_code(experiment)
@@ -82,6 +85,12 @@ def preflight(
     build = outlined_arrays if for_plan else first_arrays
     first = preflight_cache.once(inputs, lambda: build(experiment, task, strategy, boards))
     arrays: Arrays = {name: array.copy() for name, array in first.shared.items()}
+    conditions, warnings = data.conditions if experiment.privacy else (), data.warnings
+    if earlier := read_earlier(experiment.start_from) if experiment.start_from else None:
+        arrays = fitting_arrays(earlier, experiment.task, arrays)
+        warnings += start_warnings(earlier, experiment, shards)
+        if experiment.privacy:
+            conditions += (start_condition(earlier.lineage, experiment.privacy),)
     strategy.check(arrays)
     frozen = {} if strategy.changes_frozen else only(arrays, first.frozen)
     arrays = without(arrays, frozen)
@@ -118,8 +127,9 @@ def preflight(
         else (),
         environment=environment(task),
         evaluation_split=experiment.evaluation_split,
-        conditions=data.conditions if experiment.privacy else (),
-        warnings=data.warnings,
+        conditions=conditions,
+        warnings=warnings,
+        started_from=earlier.lineage if earlier else (),
         exposes_records=strategy.exposes_records,
         pools_data=pools,
         board_requirements=board_requirements(catalogue) if boards else (),

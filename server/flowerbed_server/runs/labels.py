@@ -53,6 +53,10 @@ VALIDATION = Label(
     "validation",
     "Runs with this label were scored on the validation split, which is for choosing settings.",
 )
+CONTINUED = Label(
+    "continued",
+    "Training began from an earlier run's model. Times, rounds and bytes leave that run out.",
+)
 
 ABSENCES: dict[Absence, str] = {
     "never_joined": "never joined",
@@ -83,6 +87,13 @@ def _trust_terms(privacy: RunPrivacy) -> str:
     return f"trusts {parties}" if parties else "server not trusted"
 
 
+def _earlier_terms(privacy: RunPrivacy) -> str:
+    if privacy.earlier_epsilon is not None:
+        return f"on top of an earlier ε of {epsilon_text(privacy.earlier_epsilon)}"
+    has_earlier = any(each.kind == "start_from" for each in privacy.conditions)
+    return "earlier training not counted" * has_earlier
+
+
 def labels(summary: Summary) -> list[Label]:
     simulated = traits_of(summary.runtime).virtual_time
     applies = {
@@ -93,6 +104,7 @@ def labels(summary: Summary) -> list[Label]:
         NO_GUARANTEE: summary.privacy is not None and not summary.privacy.guaranteed,
         EXPOSED: summary.exposes_records,
         FILTERED: summary.privacy is not None and summary.privacy.filter,
+        CONTINUED: bool(summary.started_from),
         VALIDATION: summary.evaluation_split == "validation",
     }
     return [label for label, holds in applies.items() if holds]
@@ -113,6 +125,7 @@ def epsilon_terms(privacy: RunPrivacy) -> str:
         f"per {privacy.unit}",
         _trust_terms(privacy),
         "conditional" if privacy.conditions else "",
+        _earlier_terms(privacy),
         "" if privacy.guaranteed else "no guarantee",
     ]
     return ", ".join(filter(None, terms))
@@ -145,7 +158,24 @@ def condition_notes(runs: Iterable[RunPrivacy | None], *, remedies: bool = True)
         "ε is that of the devices' sum, if the server follows the protocol. One device's "
         f"uploads, seen unmasked, have ε = {epsilon_text(max(uploads, default=0))} at most."
     )
-    return [*[alone] * bool(uploads), *dict.fromkeys(conditions), *dict.fromkeys(encoders)]
+    notes = [*[alone] * bool(uploads), *dict.fromkeys(conditions), *_total_notes(private)]
+    return [*notes, *dict.fromkeys(encoders)]
+
+
+def _total_notes(runs: Iterable[RunPrivacy]) -> list[str]:
+    totals = [
+        (run.promised_epsilon + run.earlier_epsilon, run.delta + run.earlier_delta)
+        for run in runs
+        if run.guaranteed and run.max_epsilon  # a run that has yet to train has no total
+        if run.earlier_epsilon is not None and run.earlier_delta is not None
+    ]
+    if not totals:
+        return []
+    epsilon, delta = map(max, zip(*totals, strict=True))
+    return [
+        f"Together with its earlier training, a model has ε = {epsilon_text(epsilon)} at most "
+        f"(δ = {delta:g}), on the terms of all those runs."
+    ]
 
 
 def marked_epsilon(privacy: DevicePrivacy) -> str:

@@ -16,6 +16,7 @@ from flowerbed.protocol.measures import Reason
 from flowerbed.strategy import Finding
 from flowerbed.values import Value
 from flowerbed_server.events import Event, RunCreated, Status
+from flowerbed_server.lineage import EarlierRun, cost_of
 from flowerbed_server.runs.measurements import OF_UPDATE
 from flowerbed_server.runs.statistics import (
     Convergence,
@@ -51,6 +52,13 @@ class RunPrivacy(Value):
     conditions: tuple[EpsilonCondition, ...] = ()  # empty when ε holds for the data set as it is
     pooled: bool = False  # one device was given every record, so ε trusts it with all of them
     encoder: str | None = None  # a pretrained one, whose own training data is outside ε
+    earlier_epsilon: float | None = None  # of the runs that it started from, if they have a bound
+    earlier_delta: float | None = None
+
+    @property
+    def promised_epsilon(self) -> float:
+        """A filter's ε is only how much of the budget was used. Its guarantee is the budget."""
+        return self.budget if self.filter and self.budget else self.max_epsilon
 
 
 class DevicePrivacy(Value):
@@ -155,6 +163,7 @@ class Summary(Value):
     spreads: Spreads
     findings: tuple[Finding, ...]
     warnings: tuple[str, ...] = ()
+    started_from: tuple[EarlierRun, ...] = ()  # oldest first
     privacy: RunPrivacy | None
     devices: tuple[DeviceSummary, ...]
 
@@ -225,6 +234,7 @@ def summary_of(tally: Tally, scores: Scoreboard | None = None) -> Summary:
             *_own_data_warnings(tally),
             *class_warnings(missed),
         ),
+        started_from=created.started_from,
         privacy=run_privacy(tally),
         devices=devices,
     )
@@ -302,6 +312,7 @@ def run_privacy(tally: Tally) -> RunPrivacy | None:
         upload_epsilon(d.spent.releases, settings) or 0.0 for d in tally.devices.values() if d.spent
     )
     is_shared = settings.noise == "distributed"
+    earlier = cost_of(tally.created.started_from, settings.unit)
     return RunPrivacy(
         guaranteed=not settings.reproducible_noise,
         max_epsilon=max((d.spent.epsilon for d in tally.devices.values() if d.spent), default=0.0),
@@ -317,6 +328,8 @@ def run_privacy(tally: Tally) -> RunPrivacy | None:
         conditions=tally.created.privacy_conditions,
         pooled=tally.created.pools_data,
         encoder=tally.created.environment.get("encoder"),
+        earlier_epsilon=earlier.epsilon if earlier else None,
+        earlier_delta=earlier.delta if earlier else None,
     )
 
 

@@ -50,7 +50,8 @@ def with_scaling_round(strategy: Strategy, experiment: Experiment, devices: int)
     if not scaling_share(experiment.task):
         return strategy
     stop = experiment.stop
-    if stop.rounds == 1 or (stop.updates or math.inf) <= devices:
+    is_short = stop.rounds == 1 or (stop.updates or math.inf) <= devices
+    if is_short and not experiment.start_from:
         raise InputError(
             "The first round only measures the scaling, with an update from each device, so this "
             "run would not train. Raise stop.rounds or stop.updates."
@@ -61,7 +62,7 @@ def with_scaling_round(strategy: Strategy, experiment: Experiment, devices: int)
 
 def scaling_releases(experiment: Experiment, privacy: PrivacySettings) -> tuple[Release, ...]:
     """Return what the round costs a device with these settings. It is fixed before the run."""
-    if not (share := scaling_share(experiment.task)):
+    if experiment.start_from or not (share := scaling_share(experiment.task)):
         return ()
     if budget := privacy.limit:
         whole = _calibrate(budget, sample_rate=1, steps=1, accountant=privacy.device_accountant)
@@ -86,7 +87,9 @@ class _Scaled:
     def __init__(self, strategy: Strategy, experiment: Experiment) -> None:
         self._inner, self._experiment = strategy, experiment
         first = strategy.schedule.state
-        self._state: _State[Any] = cast(Any, _State)[type(first)](training=first)
+        self._inherits = experiment.start_from is not None  # the earlier model's scaling
+        kind = cast(Any, _State)[type(first)]
+        self._state: _State[Any] = kind(is_measured=self._inherits, training=first)
 
     @property
     def state(self) -> Value:
@@ -121,8 +124,10 @@ class _Scaled:
     def updates_per_device(
         self, *, rounds: int | None, updates: int | None, devices: int
     ) -> int | None:
+        if not self._inherits:
+            rounds, updates = rounds and rounds - 1, updates and updates - devices
         return self._inner.schedule.updates_per_device(
-            rounds=rounds and rounds - 1, updates=updates and updates - devices, devices=devices
+            rounds=rounds, updates=updates, devices=devices
         )
 
     def apply(self, model: Model, updates: Sequence[Update]) -> Aggregate:

@@ -5,6 +5,7 @@ import json
 
 import pytest
 
+from flowerbed.errors import InputError
 from flowerbed_server.assets import asset_folder
 from flowerbed_server.web import folders, users
 from flowerbed_server.web.queue import jobs, processes
@@ -78,7 +79,7 @@ SETTINGS = [
     ("task.model", "{private}"),
     ("task.model", "someone/model"),
     ("task.weights", "../w"),
-    ("start_from", "runs/last-week"),
+    ("start_from", "{private}"),
     ("notify", "touch {private}/x"),
     ("out", "/srv"),
     ("a_setting_of_next_year", "os.system"),
@@ -205,6 +206,16 @@ def test_every_shipped_experiment_passes_for_a_member(small, tmp_path, monkeypat
     for file in asset_folder("experiments").glob("*.yaml"):
         screen.file(file)
     screen.overrides(["strategy=flwr.serverapp.strategy:FedAdam", "stop.time=1.5h"], tmp_path)
+
+
+def test_a_member_starts_from_the_labs_runs_and_no_others(small, tmp_path):
+    screen = Screen(small.lab, users.find_user(small.lab, "ana"), tmp_path / "uploads")
+    screen.overrides([f"start_from={small.lab.runs}/last-week"], tmp_path)
+    with pytest.raises(ForbiddenError, match="may not read"):
+        screen.overrides([f"start_from={small.lab.runs}/../../elsewhere"], tmp_path)
+    with pytest.raises(InputError, match="Give the full path of a run"):
+        screen.overrides(["start_from=last-week"], tmp_path / "uploads")
+    assert not screen.found_code
 
 
 def test_a_submission_is_checked_planned_and_queued_once(small):

@@ -12,6 +12,7 @@ from flowerbed.experiment.loading import experiment_yaml
 from flowerbed.experiment.settings import Experiment
 from flowerbed.own_code.snapshots import WHEELS, keep_code, snapshots_of, with_frozen_code
 from flowerbed.protocol import flower
+from flowerbed_server.api.earlier_model.fitting import with_earlier_task
 from flowerbed_server.api.places import FlowerNodes, Say, say_nothing
 from flowerbed_server.api.preflight import preflight
 from flowerbed_server.narration import Narrator
@@ -76,7 +77,7 @@ def build_app(experiment: Experiment, *, out: Path | str, say: Say = say_nothing
             f"Flower refuses an app in a folder named {out.name[:80]!r}. Use up to 32 letters, "
             "digits and hyphens, with a letter first."
         )
-    experiment = with_frozen_code(experiment)
+    experiment = with_frozen_code(with_earlier_task(experiment))  # nodes lack the earlier model
     nodes = len(preflight(experiment, FlowerNodes(), Narrator(say), False).created.devices)
     out.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=out.parent, prefix=".") as scratch:

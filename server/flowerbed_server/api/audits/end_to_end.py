@@ -45,6 +45,7 @@ from flowerbed_server.api.audits.noise import (
 )
 from flowerbed_server.api.audits.oracle import IS_RANDOM, Oracle, dropout_off
 from flowerbed_server.api.audits.verdicts import AuditReport, Check, claimed_privacy, require_within
+from flowerbed_server.api.earlier_model.fitting import with_earlier_task
 from flowerbed_server.api.places import Say, Sim, say_nothing
 from flowerbed_server.api.preflight import NewRun, preflight
 from flowerbed_server.api.resolving import with_model
@@ -93,8 +94,8 @@ def audit_end_to_end(
     require_within("--records", records, 1, MOST_RECORDS)
     narrator = Narrator(say)
     # With a measured scaling, the model would be no Gaussian around a sum. The other audit has it.
-    plain = {"task": without_scaling_round(experiment.task), "tracker": None}
-    experiment = experiment.model_copy(update=plain)
+    plain = without_scaling_round(with_earlier_task(experiment).task)
+    experiment = experiment.model_copy(update={"task": plain, "start_from": None, "tracker": None})
     new = preflight(experiment, Sim(), narrator, synthetic=False)
     privacy = claimed_privacy(new.created.experiment)
     task, shard = build_task(new.created.experiment.task), next(iter(new.shards.values()))
@@ -186,7 +187,8 @@ class _Runs:
     def _read(self, folder: Path, summary: Summary) -> _Outcome:
         with safe_open(folder / "model.safetensors", "numpy") as file:
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-            form = (file.metadata(), {name: array.shape for name, array in arrays.items()})
+            metadata = file.metadata() | {"run_id": ""}  # a date and a random number
+            form = (metadata, {name: array.shape for name, array in arrays.items()})
         created = next(read_events(folder))
         assert isinstance(created, RunCreated)
         held = [

@@ -44,6 +44,7 @@ class Screen:
         self._user, self._uploads = user, uploads.resolve()
         self._listed = listed_folders(lab)
         self._data_folders = [*self._listed, demo_clips(lab)]
+        self._runs = lab.runs.resolve()
         self._is_confined = user.name != OWNER
         self._walked: set[Path] = set()
 
@@ -106,6 +107,8 @@ class Screen:
             self.code(f"{key[:100]} may name code or a file")
         elif key == "task.data":
             self._data(str(value), start)
+        elif key == "start_from":
+            self._earlier_run(str(value), start)
         elif key == "base":
             self._inside(key, str(value), start, [self._uploads])
         elif key in ("simulation.profiles", *MANIFEST_KEYS):
@@ -118,6 +121,16 @@ class Screen:
         if self._is_confined and key != "simulation.profiles" and ".." in path.split("/"):
             raise ForbiddenError(f"{key} cannot hold '..' in a job. Give the file's full path.")
         self._inside(key, path, start, [self._uploads, *self._data_folders])
+
+    def _earlier_run(self, path: str, start: Path) -> None:
+        found = _resolved(path, start, "start_from")
+        remedy = f"Give the full path of a run in {self._runs}."
+        if found.is_relative_to(self._uploads):
+            raise InputError(f"start_from names a run on the lab's computer. {remedy}")
+        if self._is_confined and not _lies_in(found, [self._runs, *self._listed]):
+            raise ForbiddenError(
+                f"start_from: {self._user.name} may not read {path[:200]!r}. {remedy}"
+            )
 
     def _data(self, path: str, start: Path) -> None:
         found = _resolved(path, start, "task.data")

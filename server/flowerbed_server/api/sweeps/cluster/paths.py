@@ -19,8 +19,8 @@ Move = Callable[[Path], Path]
 
 
 def paths_read(experiment: Experiment) -> list[Path]:
-    """Return the data, and the files and folders beside it that the task's options name."""
-    data, found = experiment.task.data, set()
+    """Return the data, the files and folders that the task's options name, and an earlier run."""
+    data, found = experiment.task.data, set(filter(None, [experiment.start_from]))
     assert data, "a simulated run has data"
 
     def note(name: str) -> str:
@@ -35,7 +35,8 @@ def with_paths(experiment: Experiment, move: Move) -> Experiment:
     def moved(name: str) -> str:  # a relative one starts in the data, and so moves with it
         return str(move(Path(name))) if Path(name).is_absolute() else name
 
-    return experiment.model_copy(update={"task": _with_names(experiment.task, moved)})
+    task, earlier = _with_names(experiment.task, moved), experiment.start_from
+    return experiment.model_copy(update={"task": task, "start_from": earlier and move(earlier)})
 
 
 def move_run(folder: Path, move: Move, home: Path) -> None:
