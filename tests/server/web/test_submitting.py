@@ -52,6 +52,7 @@ def submit(small, name, route="jobs", **body):
     return small.client(name).post(f"/api/v1/{route}", json=body)
 
 
+PATHS = ("task.data", "start_from")  # --set takes these as typed, quotes included
 SETTINGS = [
     ("task.data", "{private}/p.csv"),
     ("task.data", "{private}/absent.csv"),
@@ -95,7 +96,7 @@ def test_a_setting_that_names_code_or_an_unlisted_path_is_refused_wherever_it_st
     nested = json.loads(text)
     for part in reversed(key.split(".")):
         nested = {part: nested}
-    whole, plain = json.dumps(nested), json.loads(text) if key == "task.data" else text
+    whole, plain = json.dumps(nested), json.loads(text) if key in PATHS else text
     base = {"e.yaml": small.experiment}
     ways = [
         {"text": whole},
