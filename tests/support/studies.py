@@ -100,10 +100,10 @@ def study_of(folder, *histories, **wishes):
 def table(study, key):
     """Return the table's rows by their names, each as its cells by their heading."""
     found = next(t for t in (*result_tables(study), *headline_tables(study)) if t.key == key)
-    head = [f"{cell.text} {cell.detail}".strip() for cell in found.head]
+    head = [f"{cell.text} {cell.below}".strip() for cell in found.head]
     return {
         " / ".join(cell.text for cell in row[: 1 + found.by_device]): {
-            title: f"{cell.text} {cell.detail}".strip()
+            title: f"{cell.text} {cell.below}".strip()
             for title, cell in zip(head, row, strict=True)
         }
         for row in found.rows

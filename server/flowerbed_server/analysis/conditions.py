@@ -37,11 +37,13 @@ class Condition:
     runs: list[AnalysedRun]
     criteria: Criteria
     counted: dict[Replicate, Result] = field(init=False)  # the newest finished run of each
+    default_name: Name = field(init=False)  # from its settings, whatever the user calls it
     baseline: "Condition | None" = None
     twin: "Condition | None" = None  # the best like condition without privacy
     twin_is_tuned: bool = False  # it was chosen from several training settings
 
     def __post_init__(self) -> None:
+        self.default_name = self.name
         finished = [
             (r.replicate, r.result) for r in self.runs if r.result and r.status == "finished"
         ]

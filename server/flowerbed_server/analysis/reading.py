@@ -1,7 +1,7 @@
 """Reads run and sweep folders, keeping of each run only what an analysis needs and may share."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -10,7 +10,7 @@ from flowerbed.errors import InputError
 from flowerbed.experiment.loading import load_experiment
 from flowerbed.experiment.settings import Experiment, Split
 from flowerbed_server.analysis.provenance import DATA, Provenance, provenance_of
-from flowerbed_server.events import RunCreated
+from flowerbed_server.events import Event, RoundClosed, RunCreated, UpdateReceived
 from flowerbed_server.runs.history import History, Point, evenly, read_history
 from flowerbed_server.runs.measurements import CURVES
 from flowerbed_server.runs.sharing import shareable_dropout, shareable_reason, shareable_summary
@@ -42,6 +42,7 @@ class Result:
     summary: Summary
     curve: list[CurvePoint]
     epsilons: dict[int, float]  # by round
+    traffic: dict[int, int]  # by round: bytes down and up so far, where all were measured
     device_curves: dict[str, dict[str, list[Point]]]  # by device, then by what is measured
     confusion: list[list[int]]
     provenance: Provenance
@@ -172,14 +173,27 @@ def _read_cell(path: Path, sweep: SweepRecord, cell: Cell, folder: Path) -> Anal
     return replace(run, sweep=sweep, cell=cell)
 
 
+def _counting_bytes(events: Iterable[Event], by_round: dict[int, int]) -> Iterator[Event]:
+    total: int | None = 0
+    for event in events:
+        if isinstance(event, UpdateReceived) and total is not None:
+            down, up = event.transfer.bytes_down, event.transfer.bytes_up
+            total = None if down is None or up is None else total + down + up
+        elif isinstance(event, RoundClosed) and total is not None:
+            by_round[event.version] = total
+        yield event
+
+
 def _read_run(folder: Path, *, in_full: bool) -> AnalysedRun:
-    history = read_history(read_events(folder, peaks_only=True))
+    traffic = {0: 0}
+    history = read_history(_counting_bytes(read_events(folder, peaks_only=True), traffic))
     created, summary = history.tally.created, history.summary
     result = Result(
         created=created,
         summary=summary,
         curve=history.curve,
         epsilons=history.scores.epsilons,
+        traffic={m.round: traffic[m.round] for m in history.curve if m.round in traffic},
         device_curves={
             name: {key: history.devices[name].curves[key].points for key in CURVES}
             for name in evenly(list(history.devices), MOST_DEVICE_CURVES)

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from flowerbed.experiment.settings import Experiment
 from flowerbed_server.analysis.reading import REPLICATE_KEYS, AnalysedRun
 from flowerbed_server.events import RunCreated
 from flowerbed_server.runs.summary import Absence
@@ -60,19 +61,12 @@ def settings_of(runs: Sequence[AnalysedRun]) -> list[Settings]:
     found = []
     for run in runs:
         own, path = run.result and run.result.created, run.experiment.task.data
-        dump = run.experiment.model_dump(mode="json", exclude={"name", "seed", "tracker"})
-        del dump["task"]["data"]  # the same data may lie elsewhere on another laptop
-        del dump["evaluation"]["split"]
-        dump["task"].pop("fitted_scaling", None)  # it follows from each seed's training records
-        partition = dump["task"]["partition"]
-        partition |= dict.fromkeys(REPLICATE_KEYS)
-        partition["stratified"] = partition["stratified"] is not False  # as all were in 0.1.0
         data = own or next(filter(None, map(by_data.get, _sources(run))), None)
         settings = {
             "data": data_names[data.data_fingerprint] if data else str(path or "the boards' own"),
             "runtime": run.runtime,
             "split": run.split,
-            **dict(flattened(dump)),
+            **stated_settings(run.experiment),
         }
         hosted = own or by_devices.get((run.runtime, run.experiment.devices))
         if hosted and traits_of(run.runtime).boards:
@@ -83,6 +77,18 @@ def settings_of(runs: Sequence[AnalysedRun]) -> list[Settings]:
             settings["without"] = ", ".join(absent)
         found.append(settings)
     return found
+
+
+def stated_settings(experiment: Experiment) -> Settings:
+    """Return those that are known before a run begins."""
+    dump = experiment.model_dump(mode="json", exclude={"name", "seed", "tracker"})
+    del dump["task"]["data"]  # the same data may lie elsewhere on another laptop
+    del dump["evaluation"]["split"]
+    dump["task"].pop("fitted_scaling", None)  # it follows from each seed's training records
+    partition = dump["task"]["partition"]
+    partition |= dict.fromkeys(REPLICATE_KEYS)
+    partition["stratified"] = partition["stratified"] is not False  # as all were in 0.1.0
+    return dict(flattened(dump))
 
 
 def absences(run: AnalysedRun) -> dict[str, Absence]:
@@ -175,12 +181,16 @@ def _name(settings: Settings, named: Sequence[str]) -> Name:
     )
 
 
-def _word(key: str, value: str) -> str:
+def short_value(key: str, value: str) -> str:
     if key in _CODE:
         value = value.rpartition("/")[2][:6]
     elif key in ("task.name", "strategy.name"):
         value = value.rpartition(":")[2]  # the user's class, without its module
-    value = printable(value, _LONGEST_VALUE)
+    return printable(value, _LONGEST_VALUE)
+
+
+def _word(key: str, value: str) -> str:
+    value = short_value(key, value)
     if key in _BARE:
         return value
     section, _, rest = key.partition(".")

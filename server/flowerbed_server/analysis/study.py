@@ -1,14 +1,18 @@
 """Reads folders into a study: its conditions, their targets, the total ε, and the warnings."""
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+from typing import TypedDict, Unpack
 
 from flowerbed.errors import InputError
 from flowerbed.experiment.validation import validated
 from flowerbed.metrics import ACCURACY, Metric, impossible_target, metric_named
 from flowerbed_server.analysis import comparability, provenance
+from flowerbed_server.analysis.comparisons import Comparison, compare
 from flowerbed_server.analysis.conditions import Condition, grouped, pair
+from flowerbed_server.analysis.presentation import Presentation, present
 from flowerbed_server.analysis.reading import AnalysedRun, read_runs
 from flowerbed_server.analysis.settings import Settings, names_of, settings_of, without
 from flowerbed_server.analysis.total_epsilon import TotalEpsilon, total_epsilons
@@ -22,6 +26,19 @@ from flowerbed_server.runs.statistics import (
 )
 from flowerbed_server.runs.summary import class_warnings, stop_target
 from flowerbed_server.runs.sweep_record import Analysis, Choice
+
+
+class Options(TypedDict, total=False):
+    """The keys of a sweep's `analysis`, which these replace. None leaves one as it is."""
+
+    target: float | None
+    threshold: float | None
+    names: Mapping[str, str] | None
+    plots: Mapping[str, Sequence[str]] | None
+    compare: Sequence[Sequence[str]] | None
+    captions: bool | None
+    intervals: bool | None
+    width_inches: float | None
 
 
 @dataclass(frozen=True)
@@ -39,6 +56,11 @@ class Study:
     unnamed: list[str]  # settings that differ, and that the conditions' names leave out
     warnings: list[str]
     totals: list[TotalEpsilon]
+    presentation: Presentation
+
+    @cached_property
+    def comparisons(self) -> list[Comparison]:
+        return compare(self.conditions, self.presentation.pairs)
 
     @property
     def measured(self) -> list[Condition]:
@@ -66,10 +88,11 @@ class Study:
         return next(condition for condition in self.conditions if run in condition.runs)
 
 
-def read_study(
-    paths: Sequence[Path], *, target: float | None = None, threshold: float | None = None
-) -> Study:
-    given = validated(Analysis, {"target": target, "oscillation_threshold": threshold})
+def read_study(paths: Sequence[Path], **options: Unpack[Options]) -> Study:
+    stated = {key: value for key, value in options.items() if value is not None}
+    if "threshold" in stated:
+        stated["oscillation_threshold"] = stated.pop("threshold")
+    given = validated(Analysis, stated)
     every_run = read_runs(paths)
     runs = [run for run in every_run if not run.superseded]
     results = [run.result for run in runs if run.result]
@@ -93,9 +116,10 @@ def read_study(
         for name, group in zip(names, groups, strict=True)
     ]
     pair(conditions)
+    presentation = present(conditions, given, warnings)
     warnings += comparability.warnings(conditions)
     totals = total_epsilons(every_run)
-    return Study(runs, conditions, unnamed, list(dict.fromkeys(warnings)), totals)
+    return Study(runs, conditions, unnamed, list(dict.fromkeys(warnings)), totals, presentation)
 
 
 def problem(settings: Settings) -> Hashable:

@@ -17,7 +17,9 @@ if TYPE_CHECKING:
     from flowerbed_server.api.plans.planning import plan_experiment as plan_experiment
     from flowerbed_server.api.plans.values import Plan as Plan
     from flowerbed_server.api.plans.values import SweepPlan as SweepPlan
+    from flowerbed_server.api.results import export_results as export_results
     from flowerbed_server.api.results import load_results as load_results
+    from flowerbed_server.api.results import write_report as write_report
     from flowerbed_server.api.running import resume_run as resume_run
     from flowerbed_server.api.running import run_experiment as run_experiment
     from flowerbed_server.api.saved_runs import Run as Run
@@ -51,6 +53,7 @@ _MODULES = {
     "SweepRecord": "flowerbed_server.runs.sweep_record",
     "Twin": "flowerbed_server.api.twins",
     "build_app": "flowerbed_server.api.apps.building",
+    "export_results": "flowerbed_server.api.results",
     "fit_twin": "flowerbed_server.api.twins",
     "load_experiment": "flowerbed.experiment.loading",
     "load_results": "flowerbed_server.api.results",
@@ -64,6 +67,7 @@ _MODULES = {
     "run_app": "flowerbed_server.api.apps.running",
     "run_experiment": "flowerbed_server.api.running",
     "run_sweep": "flowerbed_server.api.sweeps.running",
+    "write_report": "flowerbed_server.api.results",
     "write_twin": "flowerbed_server.api.twins",
 }
 __all__ = list(_MODULES)

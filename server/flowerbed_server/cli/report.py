@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from flowerbed.errors import InputError
+from flowerbed_server.cli.shared import presenting
 from flowerbed_server.cli.shared.options import Runs, Target, Threshold, check_shares
 
 
@@ -20,6 +20,10 @@ def report(
     ] = None,
     target: Target = None,
     threshold: Threshold = None,
+    names: presenting.Names = None,
+    plots: presenting.Plots = None,
+    compare: presenting.Compare = None,
+    intervals: presenting.Intervals = None,
 ) -> None:
     """Write an HTML report of a run or a sweep, or compare several.
 
@@ -28,14 +32,17 @@ def report(
       flowerbed report runs/fedavg runs/fedasync --target 0.6 --out comparison.html
     """
     check_shares(threshold=threshold)
-    runs = [run.expanduser() for run in runs]
-    default = runs[0] / "report.html" if len(runs) == 1 else Path("comparison.html")
-    out = out.expanduser() if out else default
-    # This also keeps a typing error from overwriting run.db or a model.
-    if out.suffix.lower() not in (".html", ".htm") or out.is_dir():
-        raise InputError(f"--out must name an HTML file, such as comparison.html, not {out}.")
 
-    from flowerbed_server.reports.page import write_report
+    from flowerbed_server.api.results import write_report
 
-    write_report(runs, out, target=target, threshold=threshold)
+    out = write_report(
+        *runs,
+        out=out,
+        target=target,
+        threshold=threshold,
+        names=presenting.parsed_names(names),
+        plots=presenting.parsed_plots(plots),
+        compare=presenting.parsed_pairs(compare),
+        intervals=intervals,
+    )
     typer.echo(f"Report: {out}")

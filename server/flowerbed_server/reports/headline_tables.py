@@ -8,7 +8,7 @@ from flowerbed_server.analysis.measures import measures_of
 from flowerbed_server.analysis.study import Selection, Study
 from flowerbed_server.analysis.total_epsilon import TotalEpsilon, Unbounded
 from flowerbed_server.reports.tables import Table, TableCell, heading, label_notes, measured, named
-from flowerbed_server.runs.labels import epsilon_notes
+from flowerbed_server.runs.labels import epsilon_notes, epsilon_terms
 from flowerbed_server.runs.measurements import score_text, unit_of
 from flowerbed_server.wording import ABSENT, counted, epsilon_text, printable
 
@@ -34,7 +34,7 @@ def headline_tables(study: Study) -> list[Table]:
         *(_selection(alike, place) for place, alike in enumerate(groups)),
         _total_epsilon(study),
     ]
-    return [table for table in tables if table.rows]
+    return [t if study.presentation.intervals else t.without_intervals() for t in tables if t.rows]
 
 
 def _selection(selections: Sequence[Selection], place: int) -> Table:
@@ -57,12 +57,12 @@ def _selection(selections: Sequence[Selection], place: int) -> Table:
     head = [TableCell("Chosen condition"), TableCell(unit_of(metric).label(f"Test {metric.noun}"))]
     head += [heading(measure) for measure in measures]
     head += [TableCell(f"Validation {metric.noun}"), TableCell("Chosen from")]
-    notes = [how_chosen(metric), *label_notes(tested, epsilon=True)]
+    notes, caveats = [how_chosen(metric)], label_notes(tested, epsilon=True)
     if any(each.privacy for each in tested):
         notes.append("This ε is for one run. The candidates spent more on the same records.")
     rows = [row(each) for each in selections]
     key = f"selection-{place + 1}" if place else "selection"
-    return Table(key, "Test result of the chosen settings", head, rows, notes)
+    return Table(key, "Test result of the chosen settings", head, rows, notes, caveats=caveats)
 
 
 def _total_epsilon(study: Study) -> Table:
@@ -88,9 +88,11 @@ def _total_epsilon(study: Study) -> Table:
             "Scores are exact and outside the bound. With several partitions, a record that one "
             "run trains on may be scored by another."
         )
-    notes += dict.fromkeys(label.in_full for each in study.conditions for label in each.labels)
-    notes += epsilon_notes(total.private for total in study.totals)
+    # A total has its own δ, accountant and unit, which may not be those of any run.
+    private = [total.private for total in study.totals if total.private]
+    notes += dict.fromkeys(f"The bound's terms: {epsilon_terms(each)}." for each in private)
+    caveats = [*dict.fromkeys(label.in_full for each in study.conditions for label in each.labels)]
+    caveats += epsilon_notes(private)
     rows = [row(total) for total in study.totals]
-    return Table(
-        "total-epsilon", "Privacy spent by all runs", [*map(TableCell, titles)], rows, notes
-    )
+    head = [*map(TableCell, titles)]
+    return Table("total-epsilon", "Privacy spent by all runs", head, rows, notes, caveats=caveats)

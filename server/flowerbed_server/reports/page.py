@@ -4,6 +4,7 @@ import functools
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Unpack
 
 import jinja2
 import yaml
@@ -12,13 +13,13 @@ from flowerbed import __version__
 from flowerbed.files import write_atomically
 from flowerbed_server import wording
 from flowerbed_server.analysis import provenance
-from flowerbed_server.analysis.reading import AnalysedRun
-from flowerbed_server.analysis.study import Study, read_study
+from flowerbed_server.analysis.study import Options, Study, read_study
 from flowerbed_server.energy import table as energy_table
 from flowerbed_server.energy.record import energy_of
 from flowerbed_server.reports import (
     charts,
     headline_tables,
+    overview,
     result_tables,
     run_plots,
     study_plots,
@@ -34,11 +35,9 @@ MOST_COMPARISON_PLOTS = 24  # of each kind
 MOST_DETAILED_CONDITIONS = 36
 
 
-def write_report(
-    paths: Sequence[Path], out: Path, *, target: float | None = None, threshold: float | None = None
-) -> None:
+def write_report(paths: Sequence[Path], out: Path, **options: Unpack[Options]) -> None:
     """`paths` are folders of runs or of sweeps."""
-    write_page(read_study(paths, target=target, threshold=threshold), out)
+    write_page(read_study(paths, **options), out)
 
 
 def write_template(name: str, out: Path, **values: object) -> None:
@@ -80,23 +79,21 @@ def _environment() -> jinja2.Environment:
 
 def write_page(study: Study, out: Path) -> None:
     runs = _in_full(study)
-    summaries = [run.result.summary for run in study.runs if run.result]
     write_template(
         "report.html.j2",
         out,
         study=study,
         title=_title(study, runs),
         runs=runs,
-        labelled=dict.fromkeys(label for run in summaries for label in labels.labels(run)),
-        unconfirmed=dict.fromkeys(filter(None, map(labels.unconfirmed_note, summaries))),
-        privacy_conditions=labels.condition_notes(run.privacy for run in summaries),
+        answers=overview.answers(study),
+        caveats=overview.caveats(study),
         headlines=headline_tables.headline_tables(study),
         statuses=Counter(run.status for run in study.runs),
         results=result_tables.result_tables(study),
         differences=result_tables.settings_table(study),
         metered=[
             (title, name, each)
-            for run, title in zip(study.runs, _titles(study.runs), strict=True)
+            for run, title in zip(study.runs, _titles(study), strict=True)
             for name, each in energy_of(run).items()
         ],
         compared=study_plots.comparison_plots(study),
@@ -108,10 +105,10 @@ def _in_full(study: Study) -> list[run_plots.ReportedRun]:
     looks = [(colour, dash) for dash in charts.DASHES for colour in charts.COLOURS]
     return [
         run_plots.ReportedRun(
-            title, *look, run.result.history, study.condition_of(run).convergence(run.result)
+            title, *look, run.result.history, condition, condition.convergence(run.result)
         )
-        for run, title, look in zip(study.runs, _titles(study.runs), looks, strict=False)
-        if run.result and run.result.history
+        for run, title, look in zip(study.runs, _titles(study), looks, strict=False)
+        if run.result and run.result.history and (condition := study.condition_of(run))
     ]
 
 
@@ -124,9 +121,11 @@ def _title(study: Study, runs: Sequence[run_plots.ReportedRun]) -> str:
     return f"{len(study.runs):,} runs compared"
 
 
-def _titles(runs: Sequence[AnalysedRun]) -> list[str]:
-    """Name each run by its experiment, with its folder or place where that is not enough."""
-    names = [wording.printable(run.experiment.name, 80) for run in runs]
+def _titles(study: Study) -> list[str]:
+    """Name each run as its user did, with its folder or place where that is not enough."""
+    runs = study.runs
+    given = {run: c.name for c in study.conditions if c.name != c.default_name for run in c.runs}
+    names = [wording.printable(str(given.get(run, run.experiment.name)), 80) for run in runs]
     folders = [wording.printable(run.folder.name, 80) for run in runs]
     for extras in (folders, range(1, len(runs) + 1)):
         uses = Counter(names)

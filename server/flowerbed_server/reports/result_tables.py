@@ -21,6 +21,7 @@ from flowerbed_server.analysis.measures import (
 )
 from flowerbed_server.analysis.settings import differing, joined
 from flowerbed_server.analysis.study import Study
+from flowerbed_server.reports.paired_tables import paired_table
 from flowerbed_server.reports.tables import (
     COARSE,
     Table,
@@ -32,6 +33,7 @@ from flowerbed_server.reports.tables import (
     measured,
     named,
     privacy_notes,
+    sparse_notes,
     target_note,
     target_text,
 )
@@ -40,10 +42,6 @@ from flowerbed_server.runtime_traits import traits_of
 from flowerbed_server.wording import ABSENT, printable, some_of
 
 _NOTHING = TableCell(ABSENT)
-_SPARSE = (
-    f"{COARSE} Not every round was scored, so the target may have been reached earlier, and falls "
-    "between two scores are missed. Set evaluation.every: 1 to score each round."
-)
 _POOLED = "A row with × pools that many devices: their mean, or for ε and RAM their highest."
 _CHANCE = {
     "accuracy": "Chance level is the accuracy of always answering the commonest class.",
@@ -71,8 +69,10 @@ def result_tables(study: Study) -> list[Table]:
     tables, groups = [], study.by_score
     for shown in groups:
         split, metric, first = shown[0].split, shown[0].metric, groups[0][0]
+        tests = (each for each in study.comparisons if each.condition in shown)
         found = [
             _scores(shown),
+            *map(paired_table, grouped(tests, lambda each: each.measure)),
             _other_metrics(shown),
             _best_scores(shown),
             _speed(shown),
@@ -91,7 +91,7 @@ def result_tables(study: Study) -> list[Table]:
             key += "" if split == first.split else f"-{split}"
             title = f"{table.title}, on validation" if split == "validation" else table.title
             tables.append(replace(table, key=key, title=title))
-    return tables
+    return tables if study.presentation.intervals else [t.without_intervals() for t in tables]
 
 
 def settings_table(study: Study) -> Table | None:
@@ -104,8 +104,9 @@ def settings_table(study: Study) -> Table | None:
         for each in study.conditions
     ]
     head = [TableCell("Condition"), *map(TableCell, keys)]
-    notes = privacy_notes(study.conditions, epsilon=False)
-    return Table("settings", "Settings that differ", head, rows, notes, len(head)) if keys else None
+    terms = privacy_notes(study.conditions, epsilon=False)
+    table = Table("settings", "Settings that differ", head, rows, [], len(head), caveats=terms)
+    return table if keys else None
 
 
 def _trimmed(table: Table) -> Table | None:
@@ -136,7 +137,7 @@ def _by_condition(
         runs, words = trials(each), [TableCell(say(each)) for say in extras.values()]
         rows.append([named(each, conditions), *words, *(measured(each, m, runs) for m in measures)])
     labelled = label_notes(conditions, epsilon=any(m.unit is EPSILON for m in measures))
-    return Table(key, title, head, rows, [*filter(None, notes), *labelled], 1 + len(extras))
+    return Table(key, title, head, rows, [*notes], 1 + len(extras), caveats=labelled)
 
 
 def _chosen(conditions: Sequence[Condition], *names: str) -> list[Measure]:
@@ -157,7 +158,8 @@ def _scores(conditions: Sequence[Condition]) -> Table:
     notes = [_CHANCE.get(metric.name, ""), *_twin_notes(conditions)]
     notes += [] if metric.higher_is_better else [f"A lower {metric.noun} is better."]
     title = f"{metric.title} and privacy"
-    return _by_condition("score", title, conditions, measures, notes, extras)
+    table = _by_condition("score", title, conditions, measures, notes, extras)
+    return replace(table, caveats=[*untuned_notes(conditions), *table.caveats], leads=True)
 
 
 def _other_metrics(conditions: Sequence[Condition]) -> Table:
@@ -167,17 +169,21 @@ def _other_metrics(conditions: Sequence[Condition]) -> Table:
 
 def _twin_notes(conditions: Sequence[Condition]) -> list[str]:
     paired = [each for each in conditions if each.twin and each.twin.counted]
-    untuned = [_UNTUNED] if not all(each.twin_is_tuned for each in paired) else []
     lost = measures_of(conditions[0].metric)["score_lost"].title
-    return [_LOST.format(lost), *untuned] if paired else []
+    return [_LOST.format(lost)] if paired else []
+
+
+def untuned_notes(conditions: Sequence[Condition]) -> list[str]:
+    paired = (each for each in conditions if each.twin and each.twin.counted)
+    return [] if all(each.twin_is_tuned for each in paired) else [_UNTUNED]
 
 
 def _best_scores(conditions: Sequence[Condition]) -> Table | None:
     """Set strategies against the other settings, with whichever are fewer across the top."""
     (best,) = _chosen(conditions, "best_score")
     cells = {
-        (joined(each.name.setting, each.name.privacy), each.name.strategy): TableCell(
-            (cell := measured(each, best)).text, joined(cell.detail, marks(each, conditions))
+        (joined(each.name.setting, each.name.privacy), each.name.strategy): replace(
+            cell := measured(each, best), detail=joined(cell.detail, marks(each, conditions))
         )
         for each in conditions
     }
@@ -194,10 +200,8 @@ def _best_scores(conditions: Sequence[Condition]) -> Table | None:
             [TableCell(row), *(cells.get((row, column), _NOTHING) for column in columns)]
             for row in rows
         ],
-        [
-            "The best of a run's scores, which is an optimistic figure.",
-            *label_notes(conditions, epsilon=False),
-        ],
+        ["The best of a run's scores, which is an optimistic figure."],
+        caveats=label_notes(conditions, epsilon=False),
     )
 
 
@@ -210,13 +214,15 @@ _GAP: _Extras = {"Rounds between scores": _gap}
 _TARGET_AND_GAP: _Extras = {"Target": lambda each: target_text(each.criteria), **_GAP}
 
 
-def _scoring_notes(conditions: Sequence[Condition]) -> list[str]:
-    return [_SPARSE] if any(map(is_coarse, conditions)) else []
+def _against_target(table: Table, conditions: Sequence[Condition]) -> Table:
+    reached = (t.convergence and t.convergence.first_reached for c in conditions for t in trials(c))
+    caveats = [target_note(conditions), *sparse_notes(conditions), *table.caveats]
+    return replace(table, caveats=caveats, is_blank=not any(reached))
 
 
 def _speed(conditions: Sequence[Condition]) -> Table:
     extras = dict(_TARGET_AND_GAP)
-    notes = [target_note(conditions), *_scoring_notes(conditions)]
+    notes = []
     if any(each.baseline for each in conditions):
         extras["Baseline"] = lambda each: each.baseline.name.strategy if each.baseline else ABSENT
         notes.append(
@@ -232,7 +238,8 @@ def _speed(conditions: Sequence[Condition]) -> Table:
     measures = _chosen(
         conditions, "seconds_to_target", "updates_to_target", "epsilon_at_target", "speed_up"
     )
-    return _by_condition("speed", "Time to the target", conditions, measures, notes, extras)
+    table = _by_condition("speed", "Time to the target", conditions, measures, notes, extras)
+    return _against_target(table, conditions)
 
 
 def _convergence(conditions: Sequence[Condition]) -> Table:
@@ -240,14 +247,15 @@ def _convergence(conditions: Sequence[Condition]) -> Table:
         "T_f is the first round to reach the target, and T_s the round from which every score is "
         "at it or better. A round is one aggregation, whatever its number of updates."
     )
-    return _by_condition(
+    table = _by_condition(
         "convergence",
         "Convergence, in rounds",
         conditions,
         _chosen(conditions, "t_f_rounds", "t_s_rounds", "settling_rounds", "rounds"),
-        [meaning, target_note(conditions), *_scoring_notes(conditions)],
+        [meaning],
         _TARGET_AND_GAP,
     )
+    return _against_target(table, conditions)
 
 
 def thresholds_of(conditions: Sequence[Condition]) -> list[float]:
@@ -266,7 +274,7 @@ def _oscillations(conditions: Sequence[Condition]) -> Table:
         f"{oscillation_note(metric)} Compare counts only between runs with a "
         "similar number of scores."
     )
-    return _by_condition(
+    table = _by_condition(
         "oscillations",
         "Oscillations by threshold",
         conditions,
@@ -274,9 +282,12 @@ def _oscillations(conditions: Sequence[Condition]) -> Table:
             *(oscillations_at(level, metric) for level in thresholds_of(conditions)),
             measures_of(metric)["scores"],
         ],
-        [meaning, *_scoring_notes(conditions)],
+        [meaning],
         _GAP,
     )
+    least = oscillations_at(thresholds_of(conditions)[0], metric)
+    is_blank = not any(least.of(run) for each in conditions for run in trials(each))
+    return replace(table, caveats=[*sparse_notes(conditions), *table.caveats], is_blank=is_blank)
 
 
 def _findings(conditions: Sequence[Condition]) -> Table:
@@ -292,11 +303,9 @@ def _findings(conditions: Sequence[Condition]) -> Table:
         for name in dict.fromkeys(f.name for f in findings)
     ]
     head = [TableCell("Condition"), TableCell("Finding"), *map(TableCell, subjects)]
-    notes = [
-        "A strategy's findings are from its last round.",
-        *label_notes(conditions, epsilon=False),
-    ]
-    return Table("findings", "Findings", head, rows, notes, 2)
+    notes = ["A strategy's findings are from its last round."]
+    caveats = label_notes(conditions, epsilon=False)
+    return Table("findings", "Findings", head, rows, notes, 2, caveats=caveats)
 
 
 def _fairness(conditions: Sequence[Condition]) -> Table:
@@ -310,7 +319,8 @@ def _fairness(conditions: Sequence[Condition]) -> Table:
         "Over each run's devices. Jain's index is 1 where all are equal, and 1/n where one of n "
         "has everything. With few scored records, devices' scores differ by chance alone."
     )
-    return _by_condition("fairness", "Fairness", conditions, measures, [meaning])
+    table = _by_condition("fairness", "Fairness", conditions, measures, [meaning])
+    return replace(table, is_blank=all(len(trials(each)[0].devices) < 2 for each in conditions))
 
 
 def _resources(conditions: Sequence[Condition]) -> Table:
@@ -344,8 +354,8 @@ def _by_device(
             cells = [measured(each, pooled(measure, devices), runs) for measure in measures]
             rows.append([name, TableCell(pool), *cells])
     head = [TableCell("Condition"), TableCell("Device"), *(heading(m) for m in measures)]
-    notes = [*notes, *_pooling_notes(conditions), *label_notes(conditions, epsilon=False)]
-    return Table(key, title, head, rows, notes, 2, by_device=True)
+    notes, caveats = [*notes, *_pooling_notes(conditions)], label_notes(conditions, epsilon=False)
+    return Table(key, title, head, rows, notes, 2, by_device=True, caveats=caveats)
 
 
 def _pooling_notes(conditions: Sequence[Condition]) -> list[str]:
@@ -404,7 +414,8 @@ def _privacy_part(levels: Sequence[Sequence[Condition]], part: int) -> Table:
                 ]
             rows.append(row)
     notes = _twin_notes(private) or [f"For the {lost_noun(metric)}, add runs without privacy."]
-    notes += [*_pooling_notes(private), *label_notes(private, epsilon=True)]
+    notes += _pooling_notes(private)
+    caveats = [*untuned_notes(private), *label_notes(private, epsilon=True)]
     key = f"privacy-{part + 1}" if part else "privacy"
     title = f"Privacy spent and {lost_noun(metric)}, by device"
-    return Table(key, title, head, rows, notes, 2, by_device=True)
+    return Table(key, title, head, rows, notes, 2, by_device=True, caveats=caveats)

@@ -9,15 +9,13 @@ from markupsafe import Markup
 from flowerbed_server.analysis.conditions import Condition, grouped
 from flowerbed_server.reports import charts
 from flowerbed_server.reports.charts import Dash, LineChart, Series
-from flowerbed_server.reports.study_plots import Plot, chance_line, score_label
-from flowerbed_server.reports.tables import FLAGGED, privacy_notes
+from flowerbed_server.reports.plots import Plot, chance_line, score_label
 from flowerbed_server.runs.history import Curve, History, Point, evenly
 from flowerbed_server.runs.labels import (
-    as_sentence,
-    condition_notes,
+    Label,
     epsilon_terms,
+    labels,
     marked_epsilon,
-    unconfirmed_note,
 )
 from flowerbed_server.runs.measurements import (
     CURVES,
@@ -48,6 +46,7 @@ class ReportedRun:
     colour: str
     dash: Dash
     history: History
+    condition: Condition
     convergence: Convergence | None  # by the report's target, which may not be its summary's
 
 
@@ -58,17 +57,17 @@ class Figure:
     note: str = ""
 
 
-def caption(plot: Plot) -> str:
-    """Return the plot's note, with the labels and the terms of ε that must stay with it."""
-    return " ".join(filter(None, [plot.note, label_words(plot.conditions, plot.shows_epsilon)]))
+def plot_note(plot: Plot) -> str:
+    """Return a plot's note for the page, whose opening has the labels and ε's terms in full."""
+    private = (run for each in plot.conditions for run in each.privacy if plot.shows_epsilon)
+    terms = "; ".join(dict.fromkeys(map(epsilon_terms, private)))
+    return f"{terms}. {plot.full_note}" if terms else plot.full_note
 
 
-def label_words(conditions: Sequence[Condition], epsilon: bool = False) -> str:
-    words = dict.fromkeys(label.word for each in conditions for label in each.labels)
-    if any(each.flagged for each in conditions):
-        words[f"{FLAGGED} includes a flagged run"] = None
-    notes = privacy_notes(conditions, epsilon=epsilon, remedies=False)
-    return " ".join([*notes, as_sentence(", ".join(words))] if words else notes)
+def own_labels(run: ReportedRun, among: Sequence[ReportedRun]) -> list[Label]:
+    """Return the labels that set a run apart. The page opens with those that all runs have."""
+    others = [labels(other.history.summary) for other in among]
+    return [label for label in labels(run.history.summary) if any(label not in o for o in others)]
 
 
 def by_score(runs: Sequence[ReportedRun]) -> list[list[ReportedRun]]:
@@ -173,9 +172,7 @@ def _epsilon_note(runs: Sequence[ReportedRun]) -> str:
     }
     shared = set(terms.values())
     note = shared.pop() if len(shared) == 1 else "; ".join(f"{k}: {v}" for k, v in terms.items())
-    marks = dict.fromkeys(filter(None, map(unconfirmed_note, summaries.values())))
-    conditions = condition_notes((each.privacy for each in summaries.values()), remedies=False)
-    return " ".join([f"{note}.", *conditions, *marks])
+    return f"{note}."
 
 
 def curve_figures(history: History) -> list[Figure]:
@@ -200,8 +197,7 @@ def curve_figures(history: History) -> list[Figure]:
         marks: list[Point] = []
         if key == "epsilon" and summary.privacy:
             limit = summary.privacy.budget
-            conditions = condition_notes([summary.privacy], remedies=False)
-            note = " ".join([f"{epsilon_terms(summary.privacy)}.", *conditions])
+            note = f"{epsilon_terms(summary.privacy)}."
             note += " Dashed: the budget." if limit else ""
         if key == "train_seconds":
             marks = [(at / unit, took) for device in devices for at, took in device.throttled]

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from flowerbed.metrics import ACCURACY
 from flowerbed_server.analysis.conditions import Condition
@@ -12,10 +12,15 @@ from flowerbed_server.analysis.study import Study
 from flowerbed_server.runs.labels import epsilon_notes, unconfirmed_note
 from flowerbed_server.runs.measurements import COUNT, EPSILON, Unit
 from flowerbed_server.runs.statistics import DEFAULT_TARGET_SHARE, Criteria
-from flowerbed_server.wording import ABSENT, epsilon_text, some_of
+from flowerbed_server.wording import ABSENT, epsilon_text, printable, some_of
 
 COARSE, FLAGGED = "≈", "†"
+FLAGGED_NOTE = f"{FLAGGED} Includes a run that its sweep flagged."
 
+_SPARSE = (
+    f"{COARSE} Not every round was scored, so the target may have been reached earlier, and falls "
+    "between two scores are missed. Set evaluation.every: 1 to score each round."
+)
 _SOURCES = {
     "given": "as given",
     "sweep": "from the sweep",
@@ -27,7 +32,13 @@ _SOURCES = {
 @dataclass(frozen=True)
 class TableCell:
     text: str
-    detail: str = ""  # a second, smaller line
+    detail: str = ""
+    interval: str = ""
+
+    @property
+    def below(self) -> str:
+        """A second, smaller line."""
+        return f"{self.interval} {self.detail}".strip()
 
 
 @dataclass(frozen=True)
@@ -39,6 +50,18 @@ class Table:
     notes: list[str]
     name_columns: int = 1  # so many at the left hold names, and the rest figures
     by_device: bool = False
+    caveats: Sequence[str] = ()  # notes that other tables have too, and a page gives only once
+    interval_note: str = ""  # for intervals that are not those of a mean over seeds
+    leads: bool = False  # a page shows it unfolded
+    is_blank: bool = False  # it has nothing to say, so a page leaves it out
+
+    @property
+    def own_notes(self) -> list[str]:
+        has_intervals = any(cell.interval for row in self.rows for cell in row)
+        return [*filter(None, [*self.notes, self.interval_note if has_intervals else ""])]
+
+    def without_intervals(self) -> "Table":
+        return replace(self, rows=[[replace(c, interval="") for c in row] for row in self.rows])
 
 
 def heading(measure: Measure | DeviceMeasure) -> TableCell:
@@ -55,7 +78,7 @@ def measured(
         detail = f"{detail} n = {found.seeds}".strip()
     if found.mean is not None and measure.unit is EPSILON and _unconfirmed(condition):
         text += "*"
-    return TableCell(text, detail)
+    return replace(cell, text=text, detail=detail)
 
 
 def estimated(found: Estimate, unit: Unit) -> TableCell:
@@ -85,13 +108,17 @@ def estimated(found: Estimate, unit: Unit) -> TableCell:
     if found.lowest == found.highest:
         return TableCell(f"{text(found.mean)} ± 0")
     interval = f"[{text(found.interval_low, up=False)}, {text(found.interval_high)}]"
-    return TableCell(f"{text(found.mean)} ± {text(found.deviation, up=False)}", interval)
+    return TableCell(f"{text(found.mean)} ± {text(found.deviation, up=False)}", "", interval)
+
+
+def own_labels(condition: Condition, among: Iterable[Condition]) -> list[str]:
+    others = [other.labels for other in among]
+    return [label.word for label in condition.labels if any(label not in each for each in others)]
 
 
 def marks(condition: Condition, among: Iterable[Condition]) -> str:
     """Return what sets this condition's figures apart from their neighbours'."""
-    others = [other.labels for other in among]
-    own = [label.word for label in condition.labels if any(label not in each for each in others)]
+    own = own_labels(condition, among)
     return ", ".join([*own, *([f"{FLAGGED} flagged"] if condition.flagged else [])])
 
 
@@ -99,8 +126,18 @@ def named(condition: Condition, among: Iterable[Condition]) -> TableCell:
     return TableCell(str(condition.name), marks(condition, among))
 
 
+def listed(conditions: Iterable[Condition], most: int = 3) -> str:
+    """With semicolons, since names have commas of their own."""
+    names = [printable(str(each.name), 80) for each in conditions]
+    return "; ".join(names[:most]) + f"; and {len(names) - most:,} more" * (len(names) > most)
+
+
 def is_coarse(condition: Condition) -> bool:
     return any(t.convergence and t.convergence.widest_gap_rounds > 1 for t in trials(condition))
+
+
+def sparse_notes(conditions: Sequence[Condition]) -> list[str]:
+    return [_SPARSE] if any(map(is_coarse, conditions)) else []
 
 
 def target_text(criteria: Criteria) -> str:
@@ -136,7 +173,7 @@ def label_notes(conditions: Sequence[Condition], *, epsilon: bool) -> list[str]:
     labels = dict.fromkeys(label for each in conditions for label in each.labels)
     notes = [label.in_full for label in labels]
     if any(each.flagged for each in conditions):
-        notes.append(f"{FLAGGED} Includes a run that its sweep flagged.")
+        notes.append(FLAGGED_NOTE)
     return [*notes, *privacy_notes(conditions, epsilon=epsilon)]
 
 
@@ -150,16 +187,30 @@ def privacy_notes(
     return [*notes, *dict.fromkeys(filter(None, map(_unconfirmed, conditions)))]
 
 
-def study_notes(study: Study) -> list[str]:
-    """Return what a reader needs for any of the study's tables."""
-    seeds = sorted({len(each.counted) for each in study.measured})
-    notes = ["One seed each, so there is no deviation or interval."] if seeds == [1] else []
+def reading_notes(study: Study) -> list[str]:
+    """Return how to read any of the study's tables of estimates."""
+    seeds, notes = sorted({len(each.counted) for each in study.measured}), []
     if seeds and seeds != [1]:
         count = f"{seeds[0]} to {seeds[-1]}" if len(seeds) > 1 else f"{seeds[0]}"
+        brackets = (
+            f", and in brackets the mean's {CONFIDENCE:.0%} Student-t interval, cut to the values "
+            "that are possible"
+        )
         notes.append(
-            f"Mean ± standard deviation over {count} seeds, and in brackets the mean's "
-            f"{CONFIDENCE:.0%} Student-t interval, cut to the values that are possible. "
-            "One seed has neither."
+            f"Mean ± standard deviation over {count} seeds"
+            f"{brackets * study.presentation.intervals}."
+            f"{' One seed gives only its value.' * (seeds[0] == 1)}"
+        )
+    return notes
+
+
+def sampling_notes(study: Study) -> list[str]:
+    """Return what weakens any comparison between the study's conditions."""
+    notes = []
+    if {len(each.counted) for each in study.measured} == {1}:
+        notes.append(
+            "One seed each, so there is no deviation, interval or paired test. Another seed may "
+            "give another result."
         )
     if any(len({run.replicate.fold for run in each.runs}) > 1 for each in study.conditions):
         notes.append(

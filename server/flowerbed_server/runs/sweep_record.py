@@ -1,9 +1,9 @@
 """The model of sweep.json: a sweep's cells, how each ended, and what was chosen on validation."""
 
 from pathlib import Path
-from typing import Final, Literal
+from typing import Annotated, Final, Literal
 
-from pydantic import Field, JsonValue, ValidationError
+from pydantic import Field, JsonValue, StringConstraints, ValidationError
 
 from flowerbed.errors import InputError
 from flowerbed.experiment.units import Fraction, Number
@@ -15,12 +15,22 @@ FORMAT: Final = 2
 
 CellStatus = Literal["pending", "running", "finished", "stopped", "failed"]
 Stage = Literal["tuning", "test"]
+Words = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=300)]
 
 
 class Analysis(Value):
     target_accuracy: Fraction | None = None
     oscillation_threshold: Fraction | None = None
     target: Number | None = None  # of evaluation.metric
+    # A condition is given in the words that analysis/references.py reads.
+    names: dict[Words, Words] = Field(default_factory=dict)  # by condition
+    plots: dict[Words, Annotated[tuple[Words, ...], Field(min_length=1)]] = Field(
+        default_factory=dict
+    )
+    compare: tuple[Annotated[tuple[Words, ...], Field(min_length=2, max_length=2)], ...] = ()
+    captions: bool | None = None
+    intervals: bool | None = None
+    width_inches: Annotated[Number, Field(ge=2.5, le=10)] | None = None
 
 
 class Cell(Value):

@@ -109,7 +109,7 @@ def test_privacy_never_reads_as_a_gain_and_is_compared_with_the_best_plain_run(s
     assert "Accuracy lost (points)" not in table(untuned, "accuracy")["fedavg, σ=1"]
     (warning,) = untuned.warnings
     assert "no gain from privacy" in warning and "training.learning_rate" in warning
-    assert "true loss may be larger" in " ".join(result_tables(untuned)[0].notes)
+    assert "true loss may be larger" in " ".join(result_tables(untuned)[0].caveats)
 
     tuned = study_of(*runs, scripted([20, 78], **cool))
     row = table(tuned, "accuracy")["learning_rate=1.5, fedavg, σ=1"]
@@ -136,8 +136,8 @@ def test_no_interval_holds_an_impossible_value(study_of):
     study = study_of(scripted([20, 52], pace=3, seed=1), scripted([20, 40, 68], pace=50, seed=2))
     assert table(study, "accuracy")["fedavg"]["Final accuracy (%)"] == "60.0 ± 11.3 [0.0, 100.0]"
     cells = [cell for each in result_tables(study) for row in each.rows for cell in row]
-    assert sum("[0" in cell.detail for cell in cells) > 10
-    assert not any("[-" in cell.detail for cell in cells)
+    assert sum("[0" in cell.below for cell in cells) > 10
+    assert not any("[-" in cell.below for cell in cells)
     assert table(study, "fairness")["fedavg"]["Jain: participation"].endswith("[0.000, 1.000]")
 
 

@@ -48,7 +48,7 @@ def test_a_comparison_shows_each_runs_figures_and_needs_no_other_file(tmp_path):
             f"{epsilon_text(summary.privacy.max_epsilon)} (δ = 1e-05, rdp, per record" in page.text
         )
     for shown in (
-        *("trial (run0) emulated", "trial (run1) emulated", "Accuracy (%) against time"),
+        *("trial (run0)", "trial (run1)", "emulated Devices are", "Accuracy (%) against time"),
         *("Participation", "Staleness", "Privacy spent", "CPU user", "Peak RAM", "Latency"),
         *("Timeline", "Agent CPU", "Agent RAM", "Temperature", "made while throttled"),
     ):

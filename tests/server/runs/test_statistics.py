@@ -7,7 +7,7 @@ from scipy import stats
 from flowerbed.metrics import ACCURACY, chance_of
 from flowerbed.protocol.instructions import Score
 from flowerbed_server.analysis.estimates import NEVER, estimate, speed_up
-from flowerbed_server.reports.study_plots import mean_curve
+from flowerbed_server.reports.plots import mean_curve
 from flowerbed_server.runs.statistics import (
     Criteria,
     Scored,

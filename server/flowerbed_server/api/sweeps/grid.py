@@ -24,6 +24,8 @@ from flowerbed.experiment.settings import (
 from flowerbed.experiment.units import FirstFormat, Seconds
 from flowerbed.experiment.validation import validated
 from flowerbed.values import Value
+from flowerbed_server.analysis.references import Candidate, resolve
+from flowerbed_server.analysis.settings import stated_settings
 from flowerbed_server.api.places import Say, say_nothing
 from flowerbed_server.api.sweeps.folds import fold_speakers
 from flowerbed_server.api.sweeps.selection import open_choices, scored_on, value_at
@@ -120,7 +122,20 @@ def load_sweep(path: Path | str, overrides: Sequence[str] = (), *, say: Say = sa
                 taken = {label for label, _ in found.values()}
                 label = _label([value_at(settings, key) for key in grid], list(grid), taken)
                 found[key] = label, first
-    return _expanded(file, dict(found.values()), Narrator(say))
+    firsts = dict(found.values())
+    _check_analysis(file.analysis, firsts)
+    return _expanded(file, firsts, Narrator(say))
+
+
+def _check_analysis(analysis: Analysis, firsts: Mapping[str, Experiment]) -> None:
+    candidates = {
+        label: Candidate((label,), stated_settings(each), each.evaluation.split)
+        for label, each in firsts.items()
+    }
+    try:
+        resolve(analysis, candidates)
+    except InputError as error:
+        raise InputError(f"analysis: {error}") from None
 
 
 def _expanded(file: SweepFile, firsts: Mapping[str, Experiment], narrator: Narrator) -> Sweep:

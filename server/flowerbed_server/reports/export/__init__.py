@@ -1,18 +1,13 @@
 """Writes a study's results as files for a paper, or for another program."""
 
-import itertools
-import re
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
+from typing import Unpack
 
 from flowerbed.errors import InputError, suggest
 from flowerbed.files import write_atomically
-from flowerbed_server.analysis.study import Study, read_study
-from flowerbed_server.reports.export import latex, tidy
-from flowerbed_server.reports.headline_tables import headline_tables
-from flowerbed_server.reports.result_tables import result_tables, settings_table
-from flowerbed_server.reports.study_plots import all_plots
-from flowerbed_server.reports.tables import study_notes
+from flowerbed_server.analysis.study import Options, Study, read_study
+from flowerbed_server.reports.export import captions, documents, latex, tidy
 from flowerbed_server.runs.sweep_record import is_sweep_folder
 
 FORMATS = ("csv", "json", "latex", "svg", "pdf", "onnx")
@@ -21,7 +16,8 @@ DEFAULT_FORMATS = ("csv", "json", "latex", "pdf")
 _HEAD_BYTES = 10**7
 _MARKS = {
     ".json": b'"flowerbed":',
-    ".tex": b"% Written by flowerbed export",
+    ".tex": captions.MARK.encode(),
+    ".txt": captions.MARK.encode(),
     ".svg": b"Matplotlib",
     ".pdf": b"Matplotlib",
     ".onnx": b"flowerbed",
@@ -32,9 +28,7 @@ def export(
     paths: Sequence[Path],
     out: Path,
     formats: Collection[str] = DEFAULT_FORMATS,
-    *,
-    target: float | None = None,
-    threshold: float | None = None,
+    **options: Unpack[Options],
 ) -> tuple[list[Path], list[str]]:
     """Return the files written, and the warnings that the runs and their names call for."""
     for name in formats:
@@ -44,10 +38,11 @@ def export(
         raise InputError(f"{out} is a file. Give a folder to --out.")
     if "onnx" in formats and (len(paths) != 1 or is_sweep_folder(paths[0])):
         raise InputError("--format onnx takes one run. In a sweep, give a folder of its cells/.")
-    study = read_study(paths, target=target, threshold=threshold)
+    study = read_study(paths, **options)
     if not study.measured and not {"csv", "json", "onnx"} & set(formats):
         raise InputError("No run has finished, so there is no table or figure. Use --format csv.")
-    files = {out / name: content for name, content in _files(study, formats)}
+    made = (*_sheets(study, formats), *documents.files(study, formats))
+    files = {out / name: content for name, content in made}
     if "onnx" in formats:
         from flowerbed_server.reports.export.onnx_model import as_onnx
 
@@ -61,11 +56,13 @@ def export(
     for file, content in files.items():
         file.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(file, content, sync=False)
-    if "pdf" not in formats:
-        return list(files), list(study.warnings)
-    from flowerbed_server.reports.export.paper import font_warnings
+    sources = (content.decode() for file, content in files.items() if file.suffix == ".tex")
+    warnings = [*study.warnings, *latex.font_warnings(sources)]
+    if "pdf" in formats:
+        from flowerbed_server.reports.export.paper import font_warnings
 
-    return list(files), [*study.warnings, *font_warnings(study.measured)]
+        warnings += font_warnings(study.measured, study.presentation.plots)
+    return list(files), warnings
 
 
 def _is_an_earlier_export(file: Path, new: bytes) -> bool:
@@ -83,7 +80,7 @@ def _first_headings(table: bytes) -> list[bytes]:
     return table.partition(b"\n")[0].strip().split(b",")[:3]
 
 
-def _files(study: Study, formats: Collection[str]) -> Iterator[tuple[str, bytes]]:
+def _sheets(study: Study, formats: Collection[str]) -> Iterator[tuple[str, bytes]]:
     if {"csv", "json"} & set(formats):
         sheets = tidy.sheets(study)
         if "csv" in formats:
@@ -92,27 +89,3 @@ def _files(study: Study, formats: Collection[str]) -> Iterator[tuple[str, bytes]
             )
         if "json" in formats:
             yield "results.json", tidy.as_json(study, sheets)
-    if "latex" in formats:
-        notes = [*study_notes(study), *study.warnings]
-        for table in filter(
-            None, [*headline_tables(study), *result_tables(study), settings_table(study)]
-        ):
-            yield f"tables/{table.key}.tex", latex.typeset(table, notes).encode(errors="replace")
-    for form in (form for form in ("svg", "pdf") if form in formats):
-        from flowerbed_server.reports.export import paper  # Matplotlib takes a second to import
-
-        taken: set[str] = set()
-        for plot in all_plots(study):
-            yield _figure_file(plot.name, plot.subject, form, taken), paper.drawn(plot, form)
-        for condition in study.measured:
-            if content := paper.confusion(condition, form):
-                yield _figure_file("confusion", str(condition.name), form, taken), content
-
-
-def _figure_file(kind: str, subject: str, form: str, taken: set[str]) -> str:
-    # No dots, since LaTeX may take the first for the start of the extension.
-    words = f"{kind} {subject}".replace("σ", "sigma").replace("α", "alpha").replace(".", "p")
-    stem = "-".join(re.findall("[a-z0-9]+", words.lower()))[:120]
-    names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
-    taken.add(name := next(name for name in names if name not in taken))
-    return f"figures/{name}.{form}"

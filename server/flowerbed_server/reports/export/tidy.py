@@ -27,6 +27,7 @@ from flowerbed_server.analysis.provenance import in_words
 from flowerbed_server.analysis.reading import AnalysedRun
 from flowerbed_server.analysis.study import Study
 from flowerbed_server.energy.record import energy_of
+from flowerbed_server.reports.cost_plots import joules_by_round
 from flowerbed_server.reports.export.columns import in_order
 from flowerbed_server.reports.headline_tables import how_chosen
 from flowerbed_server.reports.tables import is_coarse
@@ -42,6 +43,8 @@ Named = TypeVar("Named")
 
 def sheets(study: Study) -> dict[str, list[Fields]]:
     found = _study_sheets(study)
+    if study.comparisons:
+        found["paired_tests"] = list(_paired_tests(study))
     for condition in study.conditions:
         for run in condition.runs:
             for name, row in _rows_of(condition, run):
@@ -109,6 +112,24 @@ def _totals(study: Study) -> Iterator[Fields]:
             "private_runs": total.private_runs,
             "private_epsilon": private,
             **_epsilon_terms([total.private] if total.private else []),
+        }
+
+
+def _paired_tests(study: Study) -> Iterator[Fields]:
+    for each in study.comparisons:
+        both = (each.condition, each.against)
+        own, other = (_terms(c, list(filter(c.counts, c.runs))) for c in both)
+        yield {
+            "condition": str(each.condition.name),
+            "against": str(each.against.name),
+            "measure": exported_name(each.measure, each.condition.metric),
+            **asdict(each.test),
+            "p_holm": each.p_holm,
+            "tests_corrected_for": each.family,
+            "unpaired_runs": each.unpaired,
+            "target": None if each.measure == "score" else each.condition.criteria.target,
+            **own,
+            **{f"against_{key}": value for key, value in other.items()},
         }
 
 
@@ -231,16 +252,25 @@ def _rows_of(condition: Condition, run: AnalysedRun) -> Iterator[tuple[str, Fiel
         named["absence"] = device.absence
         bound = {"epsilon_is_upper_bound": device.privacy and not device.privacy.confirmed}
         yield "devices", {**who, **named, **own, **terms, **bound}
-    for name, each in energy_of(run).items():
+    logs = energy_of(run)
+    for name, each in logs.items():
         figures = each.model_dump(exclude={"updates"}) | {"update_joules": each.update_joules}
         yield "energy", {**who, "device": name, **figures, **terms}
         for update in each.updates:
             yield "update_energy", {**who, "device": name, **update.model_dump(), **terms}
     for finding in result.summary.findings:
         yield "findings", who | finding.model_dump() | terms
+    everyone = [device.name for device in result.summary.devices if device.updates_received]
+    costs: dict[str, Mapping[int, float]] = {
+        "highest_epsilon": result.epsilons,
+        "bytes": result.traffic,
+        "joules": joules_by_round(result, logs, everyone),
+    }
     for model in result.curve:
         place = {"round": model.round, "seconds": model.seconds, "updates": model.updates}
-        yield "scores", {**who, **place, exported_name("score", metric): model.score, **terms}
+        score = {exported_name("score", metric): model.score}
+        spent = {name: by_round.get(model.round) for name, by_round in costs.items()}
+        yield "scores", {**who, **place, **score, **terms, **spent}
     classes = result.created.classes
     for true, counts in zip(classes, result.confusion, strict=False):
         for predicted, count in zip(classes, counts, strict=False):

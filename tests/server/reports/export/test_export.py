@@ -106,6 +106,10 @@ def test_latex_is_escaped():
     )
 
 
+def test_a_negative_bound_has_a_minus_sign_and_two_hyphens_stay_two():
+    assert escaped("[-0.97, +8.97] a--b") == "{[}$-$0.97, +8.97{]} a-{}-b"
+
+
 def test_an_accent_that_a_mac_stored_apart_reaches_latex_as_one_letter():
     assert escaped("donne\u0301es") == "données"
 

@@ -1,0 +1,58 @@
+"""A report opens with what happened and what to distrust, and folds the rest away."""
+
+import html
+import re
+
+import pytest
+
+from flowerbed.privacy.conditions import EpsilonCondition
+from flowerbed_server.api import write_report
+from flowerbed_server.reports.overview import answers, caveats
+from tests.support import histories as made
+from tests.support.studies import scripted, study_of, sweep
+
+MOON = EpsilonCondition(kind="classes", description="the moon", setting="x", remedy="Fix it.")
+ASYNC = {"strategy": {"name": "fedasync"}}
+
+
+@pytest.mark.parametrize("as_sweep", [False, True])
+def test_each_caveat_is_said_once_and_before_any_table(tmp_path, as_sweep):
+    fields = {"runtime": "sim", "synthetic_data": True, "conditions": (MOON,), "warnings": ("Eh!",)}
+    shared = {"privacy": {"noise_multiplier": 1}, "fields": fields, "every": 2}
+    runs = [scripted([10, 40, 70], **shared), scripted([10, 65, 80], **shared, **ASYNC)]
+    if as_sweep:
+        folders = [sweep(tmp_path / "sweep", [(run, {}) for run in runs])]
+    else:
+        folders = [made.stored(tmp_path / str(n), run) for n, run in enumerate(runs)]
+    page = html.unescape(write_report(*folders, out=tmp_path / "r.html", target=0.99).read_text())
+    for said in (
+        *("Times are virtual", "data is generated", "on the moon", "It trusts only", "Eh!"),
+        *("Not every round was scored, so", "One seed each", "Target: 99%"),
+    ):
+        assert page.count(said) == 1, said
+        assert page.index(said) < page.index("<table") or said.startswith("Target")
+    assert page.index("What happened") < page.index("What to distrust")
+    assert page.partition("<details")[0].count("<table") == 1
+    assert not re.search(r'<details class="fold"[^>]* open', page)
+    tables = set(re.findall(r'<table id="(.*?)"', page))
+    assert "fairness" in tables
+    assert not tables & {"speed", "convergence", "oscillations", "paired-accuracy", "paired-speed"}
+
+
+def test_the_answers_rank_only_what_can_be_compared(tmp_path):
+    other = {"task": {"name": "image"}, "fields": {"data_fingerprint": "other"}}
+    runs = [scripted([10, 40, 70]), scripted([10, 65, 80], **ASYNC), scripted([10, 30], **other)]
+    study = study_of(tmp_path, *runs, target=0.6, names={"fedasync": "Ours"})
+    assert answers(study) == [
+        "Final test accuracy was 80.0% for Ours and 70.0% for speech-emotion, fedavg. "
+        "Chance level is 10.0%.",
+        "Ours reached the target (60%) in 10.0 s; speech-emotion, fedavg took 20.0 s.",
+        "Final test accuracy was 30.0% for image, fedavg. Chance level is 10.0%.",
+        "The target (60%) was not reached by image, fedavg.",
+    ]
+
+
+def test_a_caveat_of_some_conditions_names_them(tmp_path):
+    runs = [scripted([10, 70]), scripted([10, 70], fields={"synthetic_data": True}, **ASYNC)]
+    scopes = {each.text[:12]: each.scope for each in caveats(study_of(tmp_path, *runs))}
+    assert scopes == {"The data is ": "fedasync", "One seed eac": ""}
