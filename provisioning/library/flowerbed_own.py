@@ -6,35 +6,21 @@ from pathlib import Path
 
 from ansible.module_utils import flowerbed_layout as layout
 from ansible.module_utils.basic import AnsibleModule
-from ansible.module_utils.flowerbed_archives import extract
+from ansible.module_utils.flowerbed_archives import compile_python, extract
 from ansible.module_utils.flowerbed_hardware import userland
 
 OWN = layout.HOME / "own"
-LIBRARIES = layout.HOME / "libraries"
+LIBRARIES = layout.LIBRARIES
 LIBRARIES_KEPT = 3  # they are slow to send, and cannot be imported without code that links to them
-
-
-def check_name(expected):
-    name = (layout.read_json(layout.SETTINGS) or {}).get("device", {}).get("name")
-    if name is None:
-        raise layout.BoardError("It has no agent. Run 'flowerbed fleet provision'.")
-    if name != expected:
-        raise layout.BoardError(
-            f"The board at this address is {name}. Correct ansible_host in the inventory."
-        )
 
 
 def unpack(module, part, folder):
     """The folder appears whole or not at all, with the bytecode that the agent cannot write."""
     archive = layout.HOME / "uploads" / Path(part["file"]).name
     scratch = folder.with_name(".unpacking")
-    runtime = (layout.read_json(layout.CURRENT) or {}).get("runtime")
     try:
         extract(module, archive, part["sha256"], scratch)
-        if runtime:
-            python = layout.HOME / "runtime" / runtime / "bin/python3"
-            compiling = [python, "-I", "-m", "compileall", "-qq", "-d", folder, scratch]
-            layout.run(*compiling, seconds=3600, check=False)
+        compile_python(scratch, folder)
         layout.run("sync", "--file-system", scratch, seconds=3600)
         scratch.chmod(0o755)
         scratch.rename(folder)
@@ -73,7 +59,7 @@ def main():
     architecture, source = userland(Path("/")), module.params["source"]
     libraries = module.params["libraries"].get(architecture)
     with layout.changing(module):
-        check_name(module.params["board"])
+        layout.check_name(module.params["board"])
         if not source:
             module.exit_json(changed=False, architecture=architecture, files=[], current=True)
         code, link = OWN / source["id"], OWN / f"{source['id']}.libraries"

@@ -14,16 +14,6 @@ from ansible.module_utils.basic import AnsibleModule
 SHARDS_KEPT = 16
 
 
-def check_name(expected):
-    name = (layout.read_json(layout.SETTINGS) or {}).get("device", {}).get("name")
-    if name is None:
-        raise layout.BoardError("It has no agent. Run 'flowerbed fleet provision'.")
-    if name != expected:
-        raise layout.BoardError(
-            f"The board at this address is {name}. Correct ansible_host in the inventory."
-        )
-
-
 def receive(archive):
     """Store the archive's records under their digests, and return its other two files."""
     texts, digests = {}, []
@@ -76,7 +66,7 @@ def main():
     module = AnsibleModule({name: {"type": "str"} for name in ("board", "shard", "archive")})
     shard, archive = module.params["shard"], module.params["archive"]
     with layout.changing(module):
-        check_name(module.params["board"])
+        layout.check_name(module.params["board"])
         changed = bool(archive) and not (layout.SHARDS / shard).is_dir()
         try:
             if changed:

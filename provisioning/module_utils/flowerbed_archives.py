@@ -27,3 +27,10 @@ def extract(module, archive, sha256, folder):
             errors.seek(0)
             said = errors.read(500).decode("utf-8", "replace").strip()
             raise layout.BoardError(f"tar failed: {said or 'it took over an hour'}")
+
+
+def compile_python(folder, final_path):
+    """Write the bytecode that only root may. A file that does not compile is left to its user."""
+    if python := layout.runtime_python():
+        compiling = [python, "-I", "-m", "compileall", "-qq", "-d", final_path, folder]
+        layout.run(*compiling, seconds=3600, check=False)

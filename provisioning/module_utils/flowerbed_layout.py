@@ -16,6 +16,7 @@ HOME = Path("/opt/flowerbed")
 CURRENT = HOME / "current.json"  # written last, once the agent has started
 SHARDS = HOME / "shards"
 RECORDS = HOME / "records"  # by digest; shards hold hard links to them
+LIBRARIES = HOME / "libraries"  # that users' code requires
 SETTINGS = Path("/etc/flowerbed/agent.json")
 AUTHORITY = Path("/etc/flowerbed/authority.pem")
 CERTIFICATE = Path("/etc/flowerbed/device.pem")
@@ -44,6 +45,22 @@ def read_json(path):
         return None
 
 
+def check_name(expected):
+    name = (read_json(SETTINGS) or {}).get("device", {}).get("name")
+    if name is None:
+        raise BoardError("It has no agent. Run 'flowerbed fleet provision'.")
+    if name != expected:
+        raise BoardError(
+            f"The board at this address is {name}. Correct ansible_host in the inventory."
+        )
+
+
+def runtime_python():
+    """Return the Python of the release in service, if there is one."""
+    runtime = (read_json(CURRENT) or {}).get("runtime")
+    return runtime and HOME / "runtime" / runtime / "bin/python3"
+
+
 def finished_names(folder):
     """List a folder without the dotted names that work in progress has."""
     try:
@@ -52,13 +69,13 @@ def finished_names(folder):
         return []
 
 
-def replace_text(path, text):
+def replace_text(path, text, mode=0o644):
     """Leave the old content or the new, even after a power cut."""
     scratch = path.with_name(f".{path.name}.new")
     with scratch.open("w", encoding="utf-8") as file:
         file.write(text)
         file.flush()
-        os.fchmod(file.fileno(), 0o644)
+        os.fchmod(file.fileno(), mode)
         os.fsync(file.fileno())
     scratch.replace(path)
 
@@ -92,14 +109,20 @@ def changing(module):
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
     os.umask(0o022)
     deadline = time.monotonic() + 1800
+    with reporting(module), Path("/run/flowerbed.lock").open("ab") as lock:
+        while not _take(lock):
+            if time.monotonic() > deadline:
+                raise BoardError("An earlier change is still running. Reboot the board.")
+            time.sleep(0.5)
+        yield
+        run("sync", "--file-system", "/etc", "/opt", "/var", seconds=3600)
+
+
+@contextmanager
+def reporting(module):
+    """Fail with a cause and a remedy, in place of a traceback."""
     try:
-        with Path("/run/flowerbed.lock").open("ab") as lock:
-            while not _take(lock):
-                if time.monotonic() > deadline:
-                    raise BoardError("An earlier change is still running. Reboot the board.")
-                time.sleep(0.5)
-            yield
-            run("sync", "--file-system", "/etc", "/opt", "/var", seconds=3600)
+        yield
     except BoardError as error:
         module.fail_json(msg=str(error))
     except (OSError, subprocess.TimeoutExpired) as error:

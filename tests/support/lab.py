@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -13,6 +14,7 @@ import yaml
 from hatchling.builders.wheel import WheelBuilder
 
 from flowerbed.privacy.ledger import Ledger
+from tests.support.boards import KEY_USER
 from tests.support.boards.commands import run
 from tests.support.caches import lasting_cache
 
@@ -91,6 +93,15 @@ class Lab:
     def summary(self, out):
         summary = json.loads((self.workspace / out / "summary.json").read_text())
         return summary | {"devices": {device["name"]: device for device in summary["devices"]}}
+
+
+def label_on_board(lab, board, files):
+    """Copy the files to the board, and label them there as its login user."""
+    for file in files:
+        Path(shutil.copyfile(file, board.path("/srv") / file.name)).chmod(0o644)
+    command = shlex.join(["flowerbed-predict", "--json", *(f"/srv/{file.name}" for file in files)])
+    login = ["ssh", *lab.shelf.ssh_options, f"{KEY_USER}@{board.address}"]
+    return json.loads(lab.run([*login, command]).stdout)
 
 
 def agent_property(board, name):

@@ -8,6 +8,7 @@ import pytest
 from tests.system.fleet import (
     budgets,
     console,
+    deploying,
     encoding,
     leaving,
     nights,
@@ -30,6 +31,7 @@ TestProvisioning = provisioning.Provisioning
 TestRunning = running.Running
 TestBudgets = budgets.Budgets
 TestEncoding = encoding.Encoding
+TestDeploying = deploying.Deploying
 TestNights = nights.Nights
 TestUpgrading = upgrading.Upgrading
 TestPractice = budgets.Practice

@@ -11,7 +11,7 @@ import pytest
 from tests.support.boards import KEY_USER, virtual_shelf
 from tests.support.boards.commands import run, wait_for
 from tests.support.examples import copy_examples, edit, write_wheel
-from tests.support.lab import Lab, agent_property, ledger_steps, received_bytes
+from tests.support.lab import Lab, agent_property, label_on_board, ledger_steps, received_bytes
 
 pytestmark = pytest.mark.timeout(1800)
 
@@ -121,3 +121,16 @@ def test_a_flower_app_runs_unless_the_board_has_a_cap(lab):
     lab.describe("one", flowerbed_epsilon_cap=5)
     said = lab.flowerbed("app", "run", app, "--on=fleet", "--out=capped", status=2).said
     assert "lifetime ε cap" in said
+
+
+def test_a_deployed_task_brings_the_code_and_the_wheel_that_it_was_trained_with(lab):
+    """By now the board's installed code is the app's, and the task's source has been edited."""
+    lab.board.run("rm -r /opt/flowerbed/libraries")  # as if later runs had displaced them
+    assert (
+        "Decoding was neither tried nor timed" in lab.flowerbed("fleet", "deploy", "first").stdout
+    )
+    files = sorted(lab.board.path("/srv/gestures").glob("wearer-0/*/0.csv"))
+    copies = [shutil.copy(file, lab.workspace / f"{file.parent.name}.csv") for file in files]
+    assert len({each["label"] for each in label_on_board(lab, lab.board, copies)}) > 1
+    lab.flowerbed("fleet", "deploy", "--remove")
+    assert lab.board.run("find /opt/flowerbed/models /usr/local/bin -mindepth 1").stdout == ""

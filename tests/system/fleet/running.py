@@ -50,6 +50,7 @@ class Running:
         lab.small.reboot(wait=False)
         refusal = lab.flowerbed("fleet", "provision", status=1).stderr
         assert "in use by 'flowerbed run dealt.yaml" in refusal
+        assert "in use by" in lab.flowerbed("fleet", "deploy", "--rollback", status=1).stderr
         assert process.wait(900) == 0, log.read_text()
         summary = lab.summary("first")
         assert (summary["status"], summary["runtime"]) == ("finished", "fleet")

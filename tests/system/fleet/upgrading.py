@@ -7,6 +7,7 @@ import psutil
 
 from tests.support.boards.commands import wait_for
 from tests.support.lab import agent_property, ledger_steps, received_bytes
+from tests.system.fleet.deploying import assert_labels_as_on_the_laptop
 from tests.system.fleet.setting import edited, steps_in_budget
 
 
@@ -49,6 +50,7 @@ class Upgrading:
         assert len(list(lab.small.path("/opt/flowerbed/code").iterdir())) == 1
         spent = ledger_steps(lab.small, lab.summary("first")["run_id"])
         assert spent == steps_in_budget(lab, lab.small)
+        assert_labels_as_on_the_laptop(lab, lab.small, "first")
 
 
 def _is_alive(process):

@@ -29,6 +29,7 @@ if [ -e /etc/systemd/journald.conf.d/flowerbed-journal.conf ]; then
     remove /etc/systemd/journald.conf.d/flowerbed-journal.conf
     systemctl restart systemd-journald.service
 fi
+remove /usr/local/bin/flowerbed-predict
 # Moved first, so that an interrupted reset leaves nothing that looks like a whole release.
 remove /opt/.flowerbed-removed
 if [ -e /opt/flowerbed ]; then

@@ -4,11 +4,13 @@ from flowerbed_server.cli.fleet.adopt import adopt
 from flowerbed_server.cli.fleet.bench import bench
 from flowerbed_server.cli.fleet.budget import budget
 from flowerbed_server.cli.fleet.check import check
+from flowerbed_server.cli.fleet.deploy import deploy
 from flowerbed_server.cli.fleet.discover import discover
 from flowerbed_server.cli.fleet.exec import exec_
 from flowerbed_server.cli.fleet.identify import identify
 from flowerbed_server.cli.fleet.image import image
 from flowerbed_server.cli.fleet.logs import logs
+from flowerbed_server.cli.fleet.models import models
 from flowerbed_server.cli.fleet.playbooks import playbooks
 from flowerbed_server.cli.fleet.point import point
 from flowerbed_server.cli.fleet.provision import provision
@@ -23,6 +25,6 @@ from flowerbed_server.cli.shared.registering import command_group
 
 _COMMANDS = (
     *(image, discover, check, provision, status, budget, logs, point, shape, identify),
-    *(bench, exec_, reboot, shutdown, replace, revoke, reset, adopt, playbooks),
+    *(bench, deploy, models, exec_, reboot, shutdown, replace, revoke, reset, adopt, playbooks),
 )
 app = command_group("Operate the boards. Example: flowerbed fleet provision", *_COMMANDS)

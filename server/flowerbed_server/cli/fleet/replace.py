@@ -1,5 +1,6 @@
 """`flowerbed fleet replace`."""
 
+import dataclasses
 from typing import Annotated
 
 import typer
@@ -22,9 +23,13 @@ def replace(
 
     Example: flowerbed fleet replace pi3b
     """
+    from flowerbed_server.fleet.deployment.boards import lost_model_notes
     from flowerbed_server.fleet.provision.replacement import replace_board
 
     board = fleet.board(name)
     with fleet.session(hold=[board], narrate=True) as session:
         outcome = replace_board(session, board, new_split=new_split)
+        if not outcome.problem:
+            notes = (*outcome.notes, *lost_model_notes(session, board))
+            outcome = dataclasses.replace(outcome, notes=notes)
     conclude([outcome], lambda _: "replaced", remedy=f"run 'flowerbed fleet replace {name}' again")

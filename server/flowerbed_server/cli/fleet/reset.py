@@ -21,6 +21,7 @@ def reset(
 
     Example: flowerbed fleet reset --limit pi3b
     """
+    from flowerbed_server.fleet.deployment.holdings import note_model
 
     boards = fleet.boards
     purged = ["the ledger"] * purge_ledger + ["the recordings"] * purge_data
@@ -29,5 +30,8 @@ def reset(
         typer.confirm(f"Delete {' and '.join(purged)} of {names} permanently?", abort=True)
     variables = {"removal_purge_ledger": purge_ledger, "removal_purge_data": purge_data}
     outcomes = fleet.play("reset", variables, hold=True)
+    for outcome in outcomes:
+        if not outcome.problem:
+            note_model(fleet.workspace, outcome.board, None)
     done = f"reset, and its ledger {'deleted' if purge_ledger else 'kept'}"
     conclude(outcomes, lambda outcome: done if outcome.changes else "nothing to remove")

@@ -33,7 +33,7 @@ SSH_OPTIONS = (
 )
 
 _LONGEST_SECONDS = 6 * 3600
-_ONLY_LOOKING = ("check", "status", "logs")  # so a copy of the workspace may play them
+_ONLY_LOOKING = ("check", "status", "logs", "models")  # so a copy of the workspace may play them
 
 
 @dataclass(frozen=True)

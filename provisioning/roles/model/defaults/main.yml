@@ -1,0 +1,2 @@
+---
+model_plans: {}

@@ -1,0 +1,1 @@
+"""Puts a run's model on the boards, and takes it back."""
