@@ -41,6 +41,7 @@ class Lab:
         self.workspace = folder / "my lab, 100%"
         self.hosts = {}
         self.env = os.environ | {"XDG_CACHE_HOME": str(lasting_cache()), "PATH": "/usr/bin:/bin"}
+        self.env.pop("PYTHONPATH", None)  # or a checkout would stand in for the wheel
         run([self.bin / "flowerbed", "init", self.workspace], env=self.env)
 
     def describe(self, name, **variables):
