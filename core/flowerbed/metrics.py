@@ -17,11 +17,16 @@ class Metric(Value):
     @property
     def noun(self) -> str:
         """Its name inside a sentence."""
-        return _NOUNS.get(self.name, self.name.replace("_", " "))
+        return _NOUNS.get(self.name, self.name if self._is_key else self.name.replace("_", " "))
 
     @property
     def title(self) -> str:
-        return self.noun[0].upper() + self.noun[1:]
+        return self.noun if self._is_key else self.noun[0].upper() + self.noun[1:]
+
+    @property
+    def _is_key(self) -> bool:
+        """A Flower app's, such as train/loss, is shown as it is written."""
+        return "/" in self.name
 
     @property
     def is_share(self) -> bool:

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, JsonValue, TypeAdapter
 
+from flowerbed.experiment.flower_app import Config
 from flowerbed.experiment.profiles import PaceChange, Profile, Tier
 from flowerbed.experiment.settings import Experiment, PrivacySettings, Split
 from flowerbed.metrics import ACCURACY, Metric
@@ -17,6 +18,11 @@ from flowerbed.values import Value
 from flowerbed_server.lineage import EarlierRun
 
 Status = Literal["finished", "stopped", "failed"]
+
+MetricSource = Literal["train", "evaluate", "server"]
+"""Of a Flower strategy's metrics: from its nodes' replies of either kind, or its own scoring."""
+
+_MASKED_UPLOAD = "collect_masked_vectors"
 
 
 class _Event(Value):
@@ -35,6 +41,7 @@ class Participant(Value):
     simulated: Profile | None = None  # what its virtual time goes by
     pace_changes: tuple[PaceChange, ...] = ()
     ledger_steps: int = 0  # what a capped board's ledger was known to hold when the run began
+    node_config: Config = Field(default_factory=dict)  # for a Flower app, from the inventory
 
     def privacy(self, experiment: Experiment) -> PrivacySettings | None:
         """Return the run's settings with this device's own budget."""
@@ -71,6 +78,14 @@ class RunCreated(_Event):
     pools_data: bool = False  # one device holds the records of all
     board_requirements: tuple[str, ...] = ()  # beyond the bundle, to read the laptop's data
     started_from: tuple[EarlierRun, ...] = ()  # oldest first
+
+    def node_config(self, place: int) -> Config:
+        """Return what a Flower app's node is told. The more specific setting wins."""
+        app, device = self.experiment.app, self.devices[place]
+        assert app is not None
+        config: Config = {"partition-id": place, "num-partitions": len(self.devices)}
+        own = app.nodes.get(str(place), {}) | app.nodes.get(device.name, {})
+        return config | device.node_config | app.node_config | own
 
     @property
     def privacy_conditions(self) -> tuple[EpsilonCondition, ...]:
@@ -163,7 +178,7 @@ class Contribution(Value):
     device: str
     instruction_id: str
     staleness: int  # server versions since the one that the update started from
-    weight: float
+    weight: float | None  # None in a Flower app, whose strategy does not tell
 
 
 class RoundClosed(_Event):
@@ -204,6 +219,68 @@ class ModelEvaluated(_Event):
     complete: bool  # false where a device that holds test data gave no score
 
 
+class MessageAnswered(_Event):
+    """A Flower app's message of any type got its reply, or will get none."""
+
+    kind: Literal["message_answered"] = "message_answered"
+    device: str
+    message_type: str
+    secure_stage: str | None = None  # of Flower's SecAgg+, whose messages all have the type train
+    version: int  # the rounds that had ended when it was sent
+    sent_at: float
+    failed: bool = False
+    work: Work | None = None
+    transfer: Transfer = Transfer()
+    metrics: dict[str, float | None] = Field(default_factory=dict)  # None is not finite
+
+    @property
+    def category(self) -> str:
+        if self.secure_stage not in (None, _MASKED_UPLOAD):
+            return "secure_aggregation"
+        return self.message_type.partition(".")[0]
+
+    @property
+    def is_update(self) -> bool:
+        return self.category == "train"
+
+    def as_update(self, instruction_id: str, work: Work, idle_since: float) -> UpdateReceived:
+        return UpdateReceived(
+            at=self.at,
+            device=self.device,
+            instruction_id=instruction_id,
+            version=self.version,
+            records=0,  # these three are the app's affair, and are shown nowhere
+            steps=0,
+            engine="",
+            loss=None,
+            wait_seconds=max(0.0, self.sent_at - idle_since),
+            exchange_seconds=self.at - self.sent_at,
+            work=work,
+            transfer=self.transfer,
+            epsilon=None,
+        )
+
+
+class AppScore(Value):
+    key: str  # of the app's metric that is the run's score
+    metric: Metric
+
+
+class MetricsReported(_Event):
+    """What a Flower app's strategy says of a model. Plot it against `model_at`."""
+
+    kind: Literal["metrics_reported"] = "metrics_reported"
+    version: int
+    model_at: float
+    metrics: dict[str, float | None]  # by source/name; None is not finite
+    score: AppScore | None  # the choice among all that were reported so far
+
+
+class WarningRaised(_Event):
+    kind: Literal["warning_raised"] = "warning_raised"
+    warning: str  # fit to be shared
+
+
 class FindingsMade(_Event):
     """What a strategy, or a last look at the model, found beyond the usual scores."""
 
@@ -240,6 +317,9 @@ Event = (
     | UpdatesDiscarded
     | PrivacySpent
     | ModelEvaluated
+    | MessageAnswered
+    | MetricsReported
+    | WarningRaised
     | FindingsMade
     | ResourcesSampled
     | RunEnded

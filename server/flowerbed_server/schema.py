@@ -34,6 +34,7 @@ _SHORTHANDS = (  # where text may stand for a section
     ("Experiment", "task"),
     ("Experiment", "strategy"),
     ("Experiment", "devices"),
+    ("Experiment", "app"),
     ("TaskSettings", "partition"),
     ("SimulationSettings", "profiles"),
 )
@@ -55,6 +56,8 @@ def experiment_schema() -> Schema:
     for owner, key in _SHORTHANDS:
         properties = known[owner]["properties"]
         properties[key] = {"anyOf": [properties[key], {"type": "string"}]}
+    del known["Experiment"]["required"]
+    known["Experiment"]["anyOf"] = [{"required": ["task"]}, {"required": ["app"]}]
     head = {"$schema": "http://json-schema.org/draft-07/schema#", "title": "A Flowerbed experiment"}
     return {**head, **known.pop("Experiment"), "definitions": known}
 

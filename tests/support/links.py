@@ -83,9 +83,9 @@ class Desk:
 @contextmanager
 def app_grid(runtime, arrived=lambda arrival: None):
     """The Grid that a user's ServerApp gets. It takes all that arrives from the runtime."""
-    observer = SimpleNamespace(sent=lambda *_: None, arrived=arrived, round_ended=lambda: None)
-    grid = AppGrid(runtime, observer)
-    with grid.listening():
+    observer = SimpleNamespace(sent=lambda *_: None, arrived=arrived, collected=lambda _: None)
+    grid = AppGrid(runtime)
+    with grid.listening(observer):
         yield grid
 
 

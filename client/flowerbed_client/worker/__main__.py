@@ -43,7 +43,7 @@ def main() -> None:
     try:
         from flowerbed_client.worker.hosting import Host  # slow, and may itself fail
 
-        host = Host(setup)
+        host = Host.of_worker(setup)
     except Exception as error:
         log.exception("The ClientApp '%s' does not load.", setup.code or setup.app)
         _write(channel, wire.pack(wire.Done(failure=describe(error, holds_secrets=secrets))))

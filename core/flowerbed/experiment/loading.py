@@ -55,7 +55,8 @@ def settings_of(raw: object, path: Path) -> dict[str, Any]:
 
 def experiment_yaml(experiment: Experiment) -> str:
     """Return the experiment with every default filled in, as a file that can be run again."""
-    return dump_yaml(experiment.model_dump(mode="json", exclude_none=True))
+    unused = experiment.unused_keys
+    return dump_yaml(experiment.model_dump(mode="json", exclude_none=True, exclude=unused))
 
 
 def _as_document(settings: Mapping[str, Any]) -> object:
@@ -75,6 +76,7 @@ def _spell_out(raw: dict[str, Any], start: Path) -> None:
     _anchor_data(raw, start)
     if isinstance(earlier := raw.get("start_from"), str):
         raw["start_from"] = _anchored(earlier, start, "start_from")
+    _anchor_app(raw, start)
     _anchor_code(raw, start)
     _include_profiles(raw, start)
 
@@ -114,6 +116,13 @@ def _anchor_data(raw: dict[str, Any], start: Path) -> None:
         weights = task.get("weights")
         if isinstance(weights, str) and not ON_THE_HUB.fullmatch(weights):
             task["weights"] = _anchored(weights, start, "task.weights")
+
+
+def _anchor_app(raw: dict[str, Any], start: Path) -> None:
+    if isinstance(raw.get("app"), str):
+        raw["app"] = {"folder": raw["app"]}
+    if isinstance(app := raw.get("app"), dict) and isinstance(folder := app.get("folder"), str):
+        app["folder"] = _anchored(folder, start, "app.folder")
 
 
 def _anchor_manifest(task: dict[str, Any], start: Path) -> None:

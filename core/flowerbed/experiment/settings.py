@@ -15,6 +15,7 @@ from pydantic import (
     model_validator,
 )
 
+from flowerbed.experiment.flower_app import APP, NOT_FOR_APPS, AppSettings
 from flowerbed.experiment.profiles import SimulationSettings, Tier
 from flowerbed.experiment.units import (
     Count,
@@ -408,6 +409,25 @@ class Experiment(Value):
     faults: FaultSettings = FaultSettings()
     simulation: SimulationSettings = SimulationSettings()
     tracker: Literal["tensorboard", "mlflow"] | None = None
+    app: AppSettings | None = None  # a Flower app, in place of the sections in NOT_FOR_APPS
+
+    @model_validator(mode="before")
+    @classmethod
+    def _an_app_is_its_task_and_strategy(cls, given: object) -> object:
+        if not (isinstance(given, dict) and given.get("app") is not None):
+            return given
+        return {"task": {"name": APP}, "strategy": {"name": APP}, **given}
+
+    @model_validator(mode="after")
+    def _an_app_decides_the_rest(self) -> Self:
+        own = {"task": TaskSettings(name=APP), "strategy": StrategySettings(name=APP)}
+        for key in NOT_FOR_APPS if self.app else ():
+            if getattr(self, key) != own.get(key, type(self).model_fields[key].default):
+                raise ValueError(
+                    f"'{key}' does not apply to a Flower app, whose own code decides that; remove "
+                    "it, and use app.run_config"
+                )
+        return self
 
     @field_validator("privacy")
     @classmethod
@@ -470,7 +490,7 @@ class Experiment(Value):
 
     @model_validator(mode="after")
     def _ends(self) -> Self:
-        if self.stop == StopSettings() and not (self.privacy and self.privacy.budget):
+        if self.stop == StopSettings() and not (self.app or (self.privacy and self.privacy.budget)):
             raise ValueError("the run would never end; add a line such as 'stop: {rounds: 60}'")
         return self
 
@@ -492,6 +512,14 @@ class Experiment(Value):
     @property
     def partition_seed(self) -> int:
         return self.seed if self.task.partition.seed is None else self.task.partition.seed
+
+    @property
+    def unused_keys(self) -> set[str]:
+        """The sections that say nothing about this experiment, and so are not shown."""
+        return set(NOT_FOR_APPS) if self.app else {"app"}
+
+    def with_app(self, app: AppSettings) -> Self:
+        return self.model_copy(update={"app": app})
 
     def with_partition(self, **changes: object) -> Self:
         partition = self.task.partition.model_copy(update=changes)

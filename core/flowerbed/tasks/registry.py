@@ -9,6 +9,7 @@ from flowerbed.data.records import Catalogue, Progress
 from flowerbed.data.subsets import take_subset
 from flowerbed.errors import InputError, suggest
 from flowerbed.experiment.code_sources import is_own
+from flowerbed.experiment.flower_app import APP, HAS_NO_TASK
 from flowerbed.experiment.settings import TaskSettings
 from flowerbed.own_code.snapshots import frozen
 from flowerbed.tasks.audio.task import AudioTask
@@ -52,6 +53,8 @@ def build_task(settings: TaskSettings) -> Task:
     """Check the task's name, model and options. This reads no data."""
     if is_own(settings.name):
         return own_task(settings)
+    if settings.name == APP:
+        raise InputError(HAS_NO_TASK)
     if settings.name not in _TASKS:
         raise InputError(
             f"task.name cannot be {settings.name!r}. {suggest(settings.name, _TASKS)} "

@@ -12,8 +12,8 @@ if TYPE_CHECKING:
     from flowerbed.experiment.loading import load_experiment as load_experiment
     from flowerbed.experiment.settings import Experiment as Experiment
     from flowerbed.inference.prediction import Prediction as Prediction
+    from flowerbed_server.api.app_runs.running import run_app as run_app
     from flowerbed_server.api.apps.building import build_app as build_app
-    from flowerbed_server.api.apps.running import run_app as run_app
     from flowerbed_server.api.plans.planning import plan_experiment as plan_experiment
     from flowerbed_server.api.plans.values import Plan as Plan
     from flowerbed_server.api.plans.values import SweepPlan as SweepPlan
@@ -33,13 +33,13 @@ if TYPE_CHECKING:
     from flowerbed_server.api.twins import fit_twin as fit_twin
     from flowerbed_server.api.twins import write_twin as write_twin
     from flowerbed_server.events import Event as Event
-    from flowerbed_server.runs.app_runs import AppSummary as AppSummary
+    from flowerbed_server.runs.app_summary import AppSummary as AppSummary
     from flowerbed_server.runs.store import read_events as read_events
     from flowerbed_server.runs.summary import Summary as Summary
     from flowerbed_server.runs.sweep_record import SweepRecord as SweepRecord
 
 _MODULES = {
-    "AppSummary": "flowerbed_server.runs.app_runs",
+    "AppSummary": "flowerbed_server.runs.app_summary",
     "Event": "flowerbed_server.events",
     "Experiment": "flowerbed.experiment.settings",
     "FlowerbedError": "flowerbed.errors",
@@ -64,7 +64,7 @@ _MODULES = {
     "read_events": "flowerbed_server.runs.store",
     "resume_run": "flowerbed_server.api.running",
     "resume_sweep": "flowerbed_server.api.sweeps.running",
-    "run_app": "flowerbed_server.api.apps.running",
+    "run_app": "flowerbed_server.api.app_runs.running",
     "run_experiment": "flowerbed_server.api.running",
     "run_sweep": "flowerbed_server.api.sweeps.running",
     "write_report": "flowerbed_server.api.results",

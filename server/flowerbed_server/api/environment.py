@@ -16,13 +16,19 @@ from flowerbed.tasks.task import Task
 def environment(task: Task) -> dict[str, str]:
     encoder = encoder_of(task)
     return {
+        **laptop_environment(),
+        "features": task.feature_key,
+        **({"encoder": encoder.name} if encoder else {}),
+    }
+
+
+def laptop_environment() -> dict[str, str]:
+    return {
         "flowerbed": __version__,
         "python": platform.python_version(),
         **{name: importlib.metadata.version(name) for name in ("torch", "flwr", "opacus")},
         "laptop": f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores",
         "cpu": cpu_model(),
-        "features": task.feature_key,
-        **({"encoder": encoder.name} if encoder else {}),
     }
 
 

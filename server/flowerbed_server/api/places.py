@@ -23,7 +23,7 @@ from flowerbed_server.fleet.inventory.board import Board
 from flowerbed_server.fleet.inventory.installs import read_install
 from flowerbed_server.fleet.inventory.reading import read_boards, select_boards
 from flowerbed_server.fleet.operations.readiness import check_agents
-from flowerbed_server.fleet.provision.own_code import supply_code
+from flowerbed_server.fleet.provision.own_code import refuse_capped, supply_code
 from flowerbed_server.fleet.provision.weights import supply_weights
 from flowerbed_server.fleet.workspace import Workspace
 from flowerbed_server.profiles import (
@@ -159,6 +159,8 @@ class Fleet(Place):
 
     def choose(self, experiment: Experiment) -> list[Participant]:
         boards, privacy = select_boards(self._boards, experiment.devices), experiment.privacy
+        if experiment.app:
+            refuse_capped(boards)
         is_sent = experiment.task.data is not None
         capped = ", ".join(board.name for board in boards if covers(board.cap, sent_data=is_sent))
         if capped and (privacy is None or privacy.reproducible_noise):
@@ -167,7 +169,7 @@ class Fleet(Place):
                 "without reproducible_noise, or leave those boards out of 'devices'."
             )
         empty = ", ".join(board.name for board in boards if board.data_dir is None)
-        if empty and experiment.task.data is None:
+        if empty and experiment.task.data is None and not experiment.app:
             raise InputError(
                 f"There is no data for {empty}. Set task.data to partition a data set, or give "
                 "each board flowerbed_data_dir in the inventory."
@@ -180,6 +182,7 @@ class Fleet(Place):
                 tier=board.tier,
                 shaping=held.shaping if held else None,
                 ledger_steps=read_backup(self.workspace, board.name).sure_steps if board.cap else 0,
+                node_config=dict(board.node_config if experiment.app else ()),
             )
             for board, held in zip(boards, installs, strict=True)
         ]
@@ -230,7 +233,7 @@ def _with_code(hosted: Hosted, device_set: DeviceSet) -> Hosted:
 
 
 def _from_profiles(experiment: Experiment, *, needs_data: bool = True) -> list[Participant]:
-    if needs_data and experiment.task.data is None:
+    if needs_data and experiment.task.data is None and not experiment.app:
         raise InputError(
             "task.data is missing. Only boards can use data of their own. Name the data's "
             "folder, for example with --set task.data=~/data/CREMA-D."

@@ -9,6 +9,7 @@ from flowerbed.arrays import Arrays, digest_of, only, without
 from flowerbed.data.shards import Shard, fingerprint
 from flowerbed.errors import InputError, suggest
 from flowerbed.experiment.budgets import enforced_epsilon
+from flowerbed.experiment.flower_app import HAS_NO_TASK
 from flowerbed.experiment.settings import Experiment, PrivacySettings
 from flowerbed.own_code.snapshots import with_frozen_code
 from flowerbed.privacy.accounting import epsilon
@@ -51,6 +52,8 @@ def preflight(
     synthetic: bool,
     preflight_cache: PreflightCache | None = None,
 ) -> NewRun:
+    if experiment.app:
+        raise InputError(HAS_NO_TASK)
     preflight_cache = preflight_cache or PreflightCache()
     experiment = with_model(with_earlier_task(experiment))
     devices = with_tiers(experiment, place.choose(experiment), boards=place.traits.boards)

@@ -18,9 +18,11 @@ from flowerbed.own_code.snapshots import device_code, keep, keep_code
 from flowerbed.protocol.messages import MAX_BODY_CHARACTERS
 from flowerbed.tasks.encoded import encoder_of
 from flowerbed.tasks.registry import build_task
+from flowerbed_server.api.app_runs.running import resume_app, start_app
 from flowerbed_server.api.data_findings import quality_examiner
 from flowerbed_server.api.interrupts import stop_requests
 from flowerbed_server.api.model_checks import checked_model
+from flowerbed_server.api.observing import observed_journal
 from flowerbed_server.api.older_agents import newer_needs
 from flowerbed_server.api.outputs import write_experiment, write_outputs
 from flowerbed_server.api.places import DeviceSet, FlowerNodes, Place, Say, find_place, say_nothing
@@ -31,7 +33,6 @@ from flowerbed_server.api.resuming.settings import MICRO_BATCH
 from flowerbed_server.api.scoring import laptop_scorer
 from flowerbed_server.coordinator.app import server_app
 from flowerbed_server.coordinator.job import Job
-from flowerbed_server.coordinator.journal import Journal
 from flowerbed_server.coordinator.model import (
     begin_run,
     stored_frozen,
@@ -39,12 +40,19 @@ from flowerbed_server.coordinator.model import (
     stored_progress,
 )
 from flowerbed_server.events import Observer, RunCreated, RunEnded
-from flowerbed_server.fleet.budgets.ledger_backup import backup_keeper
-from flowerbed_server.monitoring.tracking import tracking
-from flowerbed_server.monitoring.watching import watch_run
 from flowerbed_server.narration import Narrator
-from flowerbed_server.runs.store import RunStore, check_unused, create_store, open_store, writing
-from flowerbed_server.runs.summary import Summary
+from flowerbed_server.runs.caveats import next_step
+from flowerbed_server.runs.store import (
+    RunStore,
+    check_unused,
+    create_store,
+    is_old_app_folder,
+    open_store,
+    read_events,
+    writing,
+)
+from flowerbed_server.runs.summary import Summary, summarise
+from flowerbed_server.runs.tally import Tally
 from flowerbed_server.runtime_traits import traits_of
 from flowerbed_server.runtimes.hosting import Hosted, shards_folder
 from flowerbed_server.strategies import strategy_of
@@ -69,6 +77,8 @@ def run_experiment(
     folder, narrator = Path(out).expanduser().absolute(), Narrator(say)
     check_unused(folder)
     place = find_place(on, inventory)
+    if experiment.app and isinstance(on, str):
+        return start_app(experiment, folder, place, observers, say, report=report, metrics=metrics)
     new = preflight(experiment, place, narrator, synthetic_data)
     job = _job(new.created, new.shards, new.frozen, narrator)
     device_set = _device_set(folder, job, new.shards, new.arrays, new.frozen)
@@ -112,7 +122,11 @@ def resume_run(
     the place of `task.data`, or `training.micro_batch_size`. A refusal changes nothing on disk.
     """
     folder = Path(folder).expanduser().absolute()
+    if is_old_app_folder(folder):
+        raise InputError(next_step(summarise(read_events(folder)), folder))
     with open_store(folder) as store, ExitStack() as hosting:
+        if Tally.from_first(store.read_events()).created.experiment.app:
+            return resume_app(store, overrides, say, report=report)
         arrays, _ = stored_model(store)
         resumption = Resumption(store, overrides, Narrator(say))
         run, shards = resumption.run, resumption.shards
@@ -194,13 +208,8 @@ def _coordinate(
     *,
     metrics: bool,
 ) -> None:
-    with watch_run(hosted.metrics_targets) as watch, tracking(job.run, store.folder, say) as track:
-        if metrics and (url := watch.dashboard_url(job.run.run_id)):
-            say(f"Dashboard: {url}")
-        keepers = [backup_keeper(place.workspace, job.run)] if place.workspace else []
-        hearing = [*observers, track, *([watch.observe] if metrics else [])]
-        journal = Journal(store, hearing, keepers)
-        journal.announce(store.read_events())
+    targets = hosted.metrics_targets
+    with observed_journal(job.run, store, place, targets, observers, say, metrics) as journal:
         app = server_app(job, journal, lambda _: hosted.runtime, interrupted)
         try:
             app(hosted.runtime.grid, Context(1, 0, {}, RecordDict(), {}))

@@ -3,68 +3,53 @@
 from __future__ import annotations
 
 import shlex
-import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from flowerbed.errors import InputError
+from flowerbed_server.cli.run import carry_out
 from flowerbed_server.cli.shared.boards import FleetOptions, conclude
 from flowerbed_server.cli.shared.options import (
     Devices,
     Inventory,
     NodeConfig,
     Overrides,
+    Place,
     RunConfig,
-    new_folder,
     parse_devices,
     say,
 )
 from flowerbed_server.cli.shared.registering import command_group
-from flowerbed_server.cli.shared.waiting import Wait, reserve_to_run
-from flowerbed_server.cli.views.tables import print_table
-
-if TYPE_CHECKING:
-    from flowerbed_server.runs.app_runs import AppSummary
+from flowerbed_server.cli.shared.unattended import UnattendedOptions
+from flowerbed_server.cli.shared.waiting import Wait
 
 
 def run(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="The Flower app's folder.")],
-    on: Annotated[str, typer.Option(metavar="PLACE", help="local or fleet.")] = "local",
+    unattended: UnattendedOptions,
+    on: Place = "local",
     out: Annotated[Path | None, typer.Option(help="A new folder. Default: under runs/.")] = None,
     devices: Devices = None,
     run_config: RunConfig = None,
     node_config: NodeConfig = None,
+    overrides: Overrides = None,
     inventory: Inventory = None,
     wait: Wait = False,
 ) -> None:
-    """Run any Flower app as it is. It reports what that costs the devices.
+    """Run any Flower app as it is, and keep its metrics and costs.
 
     \b
     Example:
       flowerbed app run examples/numpy-app --devices 3 --run-config 'num-server-rounds=5'
     """
-    from flowerbed_server.api import run_app
+    from flowerbed_server.api.app_runs.project import app_experiment
 
-    chosen = parse_devices(devices)
-    if wait:
-        reserve_to_run(on, inventory, [chosen], wait=True)
-    out = out or new_folder(folder.resolve().name)
-    summary = run_app(
-        folder,
-        out=out,
-        on=on,
-        devices=chosen,
-        run_config=run_config or (),
-        node_config=node_config or (),
-        inventory=inventory,
-        say=say,
+    experiment = app_experiment(
+        folder, parse_devices(devices), run_config or (), node_config or (), overrides or ()
     )
-    _print_summary(summary, out)
-    if summary.status != "finished":
-        print(f"The run {summary.status}. {summary.reason}", file=sys.stderr)
-        raise typer.Exit(1)
+    carry_out(experiment, out, on, inventory, unattended, wait=wait)
 
 
 def build(
@@ -108,7 +93,7 @@ def install(
     from flowerbed.experiment.settings import MAX_DEVICES
     from flowerbed.own_code.snapshots import device_code, with_frozen_code
     from flowerbed.tasks.registry import build_task, survey
-    from flowerbed_server.api.apps.project import read_project
+    from flowerbed_server.api.app_runs.project import read_project
     from flowerbed_server.fleet.bundle.libraries import board_requirements
     from flowerbed_server.fleet.inventory.reading import select_boards
     from flowerbed_server.fleet.provision.own_code import install_code, refuse_capped
@@ -123,6 +108,8 @@ def install(
         refuse_capped(boards)
     else:
         experiment = with_frozen_code(load_experiment(source, overrides or ()))
+        if experiment.app:
+            raise InputError(f"{source} runs a Flower app. Give {experiment.app.folder} instead.")
         boards = boards if fleet.limit else select_boards(boards, experiment.devices)
         # A run checks the cohort against the fleet. Here --limit may name fewer boards.
         method = is_own(experiment.strategy.name) and build_strategy(experiment, MAX_DEVICES).method
@@ -137,27 +124,6 @@ def install(
     with fleet.session(hold=boards) as session:
         outcomes = install_code(session, boards, snapshot, say)
     conclude(outcomes, lambda outcome: "installed" if outcome.changes else "already has the code")
-
-
-def _print_summary(summary: AppSummary, out: Path) -> None:
-    from flowerbed_server.runs.labels import EMULATED
-    from flowerbed_server.wording import counted, duration, size
-
-    work = f"{counted(summary.rounds, 'round')} and {counted(summary.updates, 'update')}"
-    say(f"\n{summary.name} {summary.status}, after {work} in {duration(summary.seconds)}.\n")
-    rows = [
-        [
-            *(device.name, str(device.updates), str(device.errors)),
-            *map(duration, (device.means.train_seconds, device.means.transfer_seconds)),
-            *map(size, (device.means.bytes_up, device.peak_rss_bytes)),
-        ]
-        for device in summary.devices
-    ]
-    print_table(["Device", "Updates", "Errors", "Train", "Transfer", "Up", "RAM"], rows)
-    say("\nTrain, Transfer and Up are means over a device's updates; RAM is its peak.")
-    if summary.emulated:
-        say(f"Emulated. {EMULATED.meaning}")
-    say(f"Report: {out / 'report.html'}")
 
 
 app = command_group(

@@ -1,7 +1,7 @@
 """`flowerbed run`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -10,6 +10,9 @@ from flowerbed_server.cli.shared.options import Inventory, Overrides, Place, new
 from flowerbed_server.cli.shared.starting import loading_libraries
 from flowerbed_server.cli.shared.unattended import UnattendedOptions, tracked
 from flowerbed_server.cli.shared.waiting import Wait, reserve_to_run
+
+if TYPE_CHECKING:
+    from flowerbed.experiment.settings import Experiment
 
 
 def run(
@@ -29,7 +32,18 @@ def run(
     """
     from flowerbed.experiment.loading import load_experiment
 
-    experiment = load_experiment(file, overrides or ())
+    carry_out(load_experiment(file, overrides or ()), out, on, inventory, unattended, wait=wait)
+
+
+def carry_out(
+    experiment: "Experiment",
+    out: Path | None,
+    on: str,
+    inventory: Path | None,
+    unattended: UnattendedOptions,
+    *,
+    wait: bool,
+) -> None:
     folder = out or new_folder(experiment.name)
     with tracked(folder, unattended) as tracker:
         with loading_libraries():

@@ -88,6 +88,7 @@ def _the_running_one() -> Path:
 def _watch_run(folder: Path, looks: Callable[[], Iterator[None]]) -> None:
     from flowerbed_server.cli.shared.closing import close_run
     from flowerbed_server.cli.views.live import live_view
+    from flowerbed_server.runs.caveats import next_step
     from flowerbed_server.runs.store import read_events
     from flowerbed_server.runs.summary import summarise
 
@@ -97,13 +98,14 @@ def _watch_run(folder: Path, looks: Callable[[], Iterator[None]]) -> None:
             for last in read_events(folder, after=seen):
                 seen += 1
                 view(last)
+    summary = summarise(read_events(folder))
     if last.kind != "run_ended":
         say(
             "The run has not ended. Its process was killed, or was not started by your "
-            f"flowerbed command here. Continue with: flowerbed resume {shlex.quote(str(folder))}"
+            f"flowerbed command here. {next_step(summary, folder)}"
         )
         raise typer.Exit(1)
-    close_run(summarise(read_events(folder)), folder)
+    close_run(summary, folder)
 
 
 def _watch_sweep(folder: Path, looks: Callable[[], Iterator[None]]) -> None:

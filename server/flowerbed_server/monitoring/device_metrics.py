@@ -159,7 +159,8 @@ class DeviceMetrics:
     def _add_contributions(self, contributions: Sequence[events.Contribution]) -> None:
         for each in contributions:
             self._staleness.labels(self._label(each.device)).observe(each.staleness)
-            self._weight.labels(self._label(each.device)).inc(abs(each.weight))
+            if each.weight is not None:
+                self._weight.labels(self._label(each.device)).inc(abs(each.weight))
             self._set(self._last_staleness, each.device, each.staleness)
             self._set(self._last_weight, each.device, each.weight)
 

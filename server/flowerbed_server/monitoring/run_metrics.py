@@ -17,6 +17,7 @@ from flowerbed.strategy import Finding
 from flowerbed_server import events
 from flowerbed_server.monitoring.device_metrics import DeviceMetrics
 from flowerbed_server.runs.statistics import jain
+from flowerbed_server.runs.tally import Reported
 from flowerbed_server.runtime_traits import traits_of
 
 ACCURACY_PERCENTS = range(5, 100, 5)
@@ -50,6 +51,7 @@ class RunMetrics:
         self._scored_version = -1
         self._scored: str | None = None  # whether the whole split was scored, or a part
         self._metrics: dict[str, float] = {}
+        self._reported = Reported()
         self._reached: dict[str, float] = {}
         owns = {device.name: device.privacy(created.experiment) for device in created.devices}
         budgets = {name: own.budget for name, own in owns.items() if own and own.budget}
@@ -85,13 +87,14 @@ class RunMetrics:
             case events.PrivacySpent():
                 self._epsilons[event.device] = event.epsilon
             case events.RoundClosed():
-                # A Flower app's round names no updates, and takes them all.
-                self._buffered -= len(event.contributions) or self._buffered
+                self._buffered -= len(event.contributions)
                 self._rounds = event.version
             case events.UpdatesDiscarded():
                 self._buffered -= len(event.instruction_ids)
             case events.ModelEvaluated():
                 self._note_scores(event)
+            case events.MetricsReported():
+                self._note_report(event)
             case events.FindingsMade():
                 self._note_findings(event.findings)
             case events.TrainingBegan():
@@ -123,6 +126,15 @@ class RunMetrics:
         self._scored, self._metrics = "all" if event.complete else "part", found
         for device, score in event.scores.items():
             self._devices.set_score(device, score, self._created.metric.name)
+
+    def _note_report(self, event: events.MetricsReported) -> None:
+        self._reported.add(event.version, event.metrics)
+        latest = {key: self._reported.latest(key) for key in self._reported.values}
+        if event.score:
+            self._created = self._created.model_copy(update={"metric": event.score.metric})
+            latest[event.score.metric.name] = latest[event.score.key]
+        self._scored = "all"
+        self._metrics = {key: math.nan if value is None else value for key, value in latest.items()}
 
     def _score_families(self, scored: str) -> Iterator[Metric]:
         labels = {"scored": scored, "split": self._created.evaluation_split}
@@ -197,7 +209,8 @@ def _description(created: events.RunCreated) -> dict[str, str]:
         "emulated": created.emulated,
         "virtual time": traits_of(created.runtime).virtual_time,
         "synthetic data": created.synthetic_data,
-        "not private": experiment.privacy is None,
+        "not private": experiment.privacy is None and not experiment.app,
+        "Flower app: its own metrics, privacy not accounted": experiment.app,
         "no privacy guarantee": experiment.privacy and experiment.privacy.reproducible_noise,
         f"ε conditional on {_conditions(created)}": created.privacy_conditions,
         "scored on validation": created.evaluation_split == "validation",

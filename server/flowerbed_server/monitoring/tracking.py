@@ -14,7 +14,14 @@ from flowerbed.experiment.settings import Experiment
 from flowerbed.metrics import metrics_of
 from flowerbed.tasks.registry import shareable_json
 from flowerbed_server.analysis.settings import flattened
-from flowerbed_server.events import Event, ModelEvaluated, Observer, RunCreated, RunEnded
+from flowerbed_server.events import (
+    Event,
+    MetricsReported,
+    ModelEvaluated,
+    Observer,
+    RunCreated,
+    RunEnded,
+)
 from flowerbed_server.monitoring.trackers import TRACKERS, Tracker
 from flowerbed_server.runs.labels import epsilon_notes, labels
 from flowerbed_server.runs.statistics import Scoreboard
@@ -76,17 +83,21 @@ def _feed(tracker: Tracker, events: Iterable[Event]) -> None:
         tally.add(event)
         scores.add(event)
         status = event.status if isinstance(event, RunEnded) else "failed"
-        if not isinstance(event, ModelEvaluated | RunEnded):
+        if not isinstance(event, ModelEvaluated | MetricsReported | RunEnded):
             continue
         summary = summary_of(tally, scores)
         meanings = [label.meaning for label in labels(summary)]
         notes = epsilon_notes([summary.privacy], remedies=False) or ["No differential privacy."]
+        notes = [] if summary.is_app else notes  # its label says what is known
         if (text := "\n".join([*notes, *meanings])) != noted:
             tracker.note(noted := text)
         if isinstance(event, ModelEvaluated) and event.complete:
             found = metrics_of(event.scores.values()).items()
             values = {f"{summary.evaluation_split}/{name}": value for name, value in found}
             tracker.log(event.version, event.model_at, values)
+        if isinstance(event, MetricsReported):
+            finite = {key: value for key, value in event.metrics.items() if value is not None}
+            tracker.log(event.version, event.model_at, finite)
         if summary.privacy:
             tracker.log(summary.rounds, event.at, {"epsilon": summary.privacy.max_epsilon})
     tracker.close(status)
@@ -94,10 +105,12 @@ def _feed(tracker: Tracker, events: Iterable[Event]) -> None:
 
 def _settings(run: RunCreated) -> dict[str, str]:
     """Leave out what may name files or people, and what a resume can change."""
-    experiment = run.experiment
+    experiment, where = run.experiment, {"runtime": run.runtime, "devices": len(run.devices)}
+    if app := experiment.app:
+        own = {"app": app.id, "seed": experiment.seed, "run_config": app.run_config}
+        return dict(flattened(where | own))
     task = json.loads(shareable_json(experiment.task))
     rest = experiment.model_dump(mode="json", include={"seed", "training", "privacy", "strategy"})
     del rest["training"]["micro_batch_size"]
     task["partition"] = experiment.task.partition.kind
-    where = {"runtime": run.runtime, "devices": len(run.devices)}
     return dict(flattened({**where, "task": task, **rest}))

@@ -101,6 +101,9 @@ class DeviceHistory:
                 self.settle("lost", event.at)
             case events.UpdateReceived():
                 self._receive(event)
+            case events.MessageAnswered() if event.category == "evaluate":
+                for name, value in event.metrics.items():
+                    self.curves[f"evaluate/{name}"].add(event.sent_at, value)
             case events.DeviceDropped():
                 self.dropouts.append(event.at)
             case events.ResourcesSampled():
@@ -178,6 +181,8 @@ class HistoryBuilder:
                     if tally.devices[name].prepared:
                         value = value_of(tally.created.metric, [score])
                         devices[name].curves["score"].add(event.model_at, value)
+            case events.MessageAnswered():
+                devices[event.device].add(event)
             case events.TrainingBegan() | events.RunResumed():
                 for name, device in devices.items():
                     device.follow(tally.devices[name], event.at)
@@ -193,6 +198,8 @@ class HistoryBuilder:
             name: device.until(tally.devices[name], tally.seconds, unanswered)
             for name, device in self._devices.items()
         }
+        for device in devices.values() if tally.score_key else ():
+            device.curves["score"] = device.curves[tally.score_key or ""]
         return History(tally, summary_of(tally, self._scores), self._scores, devices)
 
 

@@ -57,6 +57,10 @@ CONTINUED = Label(
     "continued",
     "Training began from an earlier run's model. Times, rounds and bytes leave that run out.",
 )
+UNACCOUNTED = "Flowerbed does not account a Flower app's privacy, so it gives no ε."
+FLOWER_APP = Label(
+    "Flower app", f"Its metrics are its own, on whichever data it chose. {UNACCOUNTED}"
+)
 
 ABSENCES: dict[Absence, str] = {
     "never_joined": "never joined",
@@ -100,6 +104,7 @@ def labels(summary: Summary) -> list[Label]:
         SIMULATED: simulated,
         EMULATED: summary.emulated and not simulated,
         OVERLOADED: summary.emulated and not simulated and any(map(_lagged, summary.devices)),
+        FLOWER_APP: summary.is_app,
         SYNTHETIC: summary.synthetic_data,
         NO_GUARANTEE: summary.privacy is not None and not summary.privacy.guaranteed,
         EXPOSED: summary.exposes_records,

@@ -24,7 +24,8 @@ _PROBLEMS_SHOWN = 8
 def opening_lines(created: RunCreated) -> list[str]:
     experiment = created.experiment
     devices = counted(len(created.devices), "device")
-    lines = [f"{experiment.name}: {experiment.strategy.name} on {devices} ({created.runtime})"]
+    what = "a Flower app" if experiment.app else experiment.strategy.name
+    lines = [f"{experiment.name}: {what} on {devices} ({created.runtime})"]
     lines += caveat_lines(summary_of(Tally(created)))
     lines += [printable(f"Data: {problem}") for problem in created.data_problems[:_PROBLEMS_SHOWN]]
     if (more := len(created.data_problems) - _PROBLEMS_SHOWN) > 0:
@@ -54,6 +55,8 @@ def progress_line(tally: Tally, seconds: float) -> str:
         + score_text(metric, tally.latest_score)
         + ("" if target is None else f"/{score_text(metric, target)}"),
     ]
+    if tally.created.experiment.app and not tally.score_key:
+        parts[-1] = f"messages {sum(each.count for each in tally.messages.values())}"
     if tally.discarded:
         parts.append(f"discarded {tally.discarded.total()}")
     return "  ".join(parts)
@@ -91,6 +94,8 @@ def waiting_line(tally: Tally) -> str | None:
     if tally.ended or not active:
         return None
     absent = [device.name for device in active if not device.online]
+    if tally.created.experiment.app and (absent or not tally.began):
+        return f"Waiting for {some_of(absent)} to join" if absent else "Loading the ClientApp"
     if not tally.began:
         loading = [device.name for device in active if not device.prepared]
         if absent:
@@ -134,4 +139,5 @@ def device_state(device: DeviceTally, tally: Tally, seconds: float) -> tuple[str
         taken = clock(max(0.0, seconds - device.assignment.at))
         throttled = device.resources and device.resources.throttled
         return (f"throttled {taken}", "yellow") if throttled else (f"training {taken}", "green")
-    return ("waiting", "dim") if device.prepared else ("loading data", "cyan")
+    is_ready = device.prepared or (tally.created.experiment.app and tally.began)
+    return ("waiting", "dim") if is_ready else ("loading data", "cyan")

@@ -10,7 +10,13 @@ from pydantic import model_validator
 
 from flowerbed.metrics import ACCURACY, Metric, value_of
 from flowerbed.values import Value
-from flowerbed_server.events import Event, ModelEvaluated, RoundClosed, UpdateReceived
+from flowerbed_server.events import (
+    Event,
+    MetricsReported,
+    ModelEvaluated,
+    RoundClosed,
+    UpdateReceived,
+)
 
 DEFAULT_THRESHOLD = 0.05
 DEFAULT_TARGET_SHARE = 0.9
@@ -44,6 +50,15 @@ class ScoredOtherwise(NamedTuple):
 CurvePoint = Scored | ScoredOtherwise
 
 
+class Reading(NamedTuple):
+    """One of a Flower app's own metrics, in one round."""
+
+    round: int
+    seconds: float
+    updates: int
+    value: float | None  # None where it was not finite
+
+
 class Scoreboard:
     """Folds events into the curve of the run's metric. Scores may come late, and out of order."""
 
@@ -54,6 +69,8 @@ class Scoreboard:
         self._updates = 0
         self._updates_by_version: dict[int, int] = {}
         self._scored: dict[int, CurvePoint] = {}
+        self._score_key: str | None = None
+        self.reported: dict[str, dict[int, Reading]] = {}  # an app's metrics, by key and round
 
     def add(self, event: Event) -> None:
         if isinstance(event, UpdateReceived) and event.epsilon is not None:
@@ -69,9 +86,21 @@ class Scoreboard:
                 updates = self._updates_by_version.get(version, 0)
                 point = Scored if self._metric == ACCURACY else ScoredOtherwise
                 self._scored[version] = point(version, event.model_at, updates, score)
+        elif isinstance(event, MetricsReported):
+            place = (event.version, event.model_at, self._updates_by_version.get(event.version, 0))
+            for key, value in event.metrics.items():
+                self.reported.setdefault(key, {})[event.version] = Reading(*place, value)
+            if event.score:
+                self._score_key, self._metric = event.score.key, event.score.metric
 
     @property
     def curve(self) -> list[CurvePoint]:
+        if self._score_key:
+            point = Scored if self._metric == ACCURACY else ScoredOtherwise
+            readings = self.reported[self._score_key].values()
+            return sorted(
+                point(*each[:3], each.value) for each in readings if each.value is not None
+            )
         return sorted(self._scored.values())
 
 

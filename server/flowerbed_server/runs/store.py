@@ -20,8 +20,10 @@ from flowerbed.errors import FlowerbedError, InputError
 from flowerbed.files import locked, write_atomically
 from flowerbed.values import Value
 from flowerbed_server.events import Event, RunCreated
+from flowerbed_server.runs.app_summary import MESSAGES
 from flowerbed_server.runs.event_tables import AMENDED as AMENDED
 from flowerbed_server.runs.event_tables import EventWriter, count_events, stored_events
+from flowerbed_server.runs.old_app_folders import old_app_events
 
 FORMAT = 2  # format 1 has fewer fields in its events, no head and no packed samples
 DATABASE = "run.db"
@@ -127,7 +129,7 @@ class RunStore:
 
     def _open_to_write(self) -> None:
         self._connection.close()
-        self._connection = sqlite3.connect(self.folder / DATABASE)
+        self._connection = sqlite3.connect(self.folder / DATABASE, check_same_thread=False)
         self._connection.execute(f"PRAGMA synchronous = {'FULL' if self._syncs else 'OFF'}")
         self._tidy()
         self._is_writable = True
@@ -156,14 +158,26 @@ class RunStore:
         return zlib.crc32(content)
 
 
+def is_old_app_folder(folder: Path) -> bool:
+    """Release 0.1.0 kept a Flower app's run without a store."""
+    return not (folder / DATABASE).exists() and (folder / MESSAGES).is_file()
+
+
+def holds_app(folder: Path) -> bool:
+    created = next(read_events(folder))
+    return isinstance(created, RunCreated) and created.experiment.app is not None
+
+
 def check_unused(folder: Path) -> None:
     if (folder / DATABASE).exists():
         try:
-            next(read_events(folder))
+            is_app = holds_app(folder)
         except NeverBeganError:
             raise
         except InputError:
-            pass  # `resume` explains what is wrong with it
+            is_app = False  # `resume` explains what is wrong with it
+        if is_app:
+            raise InputError(f"{folder} already holds a run. Choose another --out.")
         raise InputError(
             f"{folder} already holds a run. Choose another --out, or continue it with "
             f"`flowerbed resume {folder}`."
@@ -229,6 +243,9 @@ def read_events(folder: Path, *, after: int = 0, peaks_only: bool = False) -> It
     `peaks_only` thins a long run's samples to the highest and lowest readings of each stretch.
     A private run whose database is out of date is refused, since its ε would be too low.
     """
+    if is_old_app_folder(folder):
+        yield from old_app_events(folder)[after:]
+        return
     _check_is_run(folder)
     with _reading(folder):
         traces = _Traces(folder)  # first, so that a live run's database is at least as new

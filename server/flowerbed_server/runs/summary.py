@@ -2,11 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import asdict
 from typing import TYPE_CHECKING, Literal
 
 from pydantic import Field, create_model
 
 from flowerbed.experiment.budgets import upload_epsilon
+from flowerbed.experiment.flower_app import APP
 from flowerbed.experiment.profiles import Tier
 from flowerbed.experiment.settings import PrivacySettings, Split, StopSettings
 from flowerbed.metrics import ACCURACY, LOSS, Metric, chance_of, metrics_of, never_predicted
@@ -127,8 +129,17 @@ class DeviceSummary(Value):
     metrics: dict[str, float] = Field(default_factory=dict)
 
 
+class MessageTotals(Value):
+    count: int  # those that were answered, or failed
+    errors: int
+    work_seconds: float
+    bytes_down: int
+    bytes_up: int
+
+
 class Summary(Value):
     format: Literal[1] = 1
+    kind: Literal["experiment", "flower-app"] = "experiment"
     run_id: str
     name: str
     created: str
@@ -166,6 +177,12 @@ class Summary(Value):
     started_from: tuple[EarlierRun, ...] = ()  # oldest first
     privacy: RunPrivacy | None
     devices: tuple[DeviceSummary, ...]
+    score_key: str | None = None  # which of a Flower app's `metrics` is its score
+    messages: dict[str, MessageTotals] = Field(default_factory=dict)  # an app's, by category
+
+    @property
+    def is_app(self) -> bool:
+        return self.kind == APP
 
 
 def summarise(events: Iterable[Event]) -> Summary:
@@ -187,9 +204,11 @@ def summary_of(tally: Tally, scores: Scoreboard | None = None) -> Summary:
     latest, metric = tally.latest_scores, created.metric
     chance, records = chance_of(metric, latest), sum(score.records for score in latest) or None
     ceiling = chance_ceiling(chance, records, metric)
-    final = metrics_of(latest if scored else ())
+    final = metrics_of(latest if scored else ()) | tally.reported.of(tally.rounds)
+    score = final.get(tally.score_key or metric.name)
     missed = tuple(created.classes[n] for n in never_predicted(latest if scored else ()))
     return Summary(
+        kind="flower-app" if experiment.app else "experiment",
         run_id=created.run_id,
         name=experiment.name,
         created=created.created,
@@ -209,10 +228,10 @@ def summary_of(tally: Tally, scores: Scoreboard | None = None) -> Summary:
         updates=tally.updates,
         discarded_by_reason=dict(tally.discarded),
         evaluation_split=created.evaluation_split,
-        accuracy=final.get(ACCURACY.name),
-        loss=final.get(LOSS.name),
+        accuracy=score if metric == ACCURACY else final.get(ACCURACY.name),
+        loss=final.get(_beside(tally.score_key, LOSS.name)),
         metric=metric,
-        score=final.get(metric.name),
+        score=score,
         chance_score=chance,
         metrics=_without_loss(final),
         never_predicted=missed,
@@ -233,11 +252,19 @@ def summary_of(tally: Tally, scores: Scoreboard | None = None) -> Summary:
             *_warnings(created, devices),
             *_own_data_warnings(tally),
             *class_warnings(missed),
+            *tally.warnings,
         ),
         started_from=created.started_from,
         privacy=run_privacy(tally),
         devices=devices,
+        score_key=tally.score_key,
+        messages={name: MessageTotals(**asdict(each)) for name, each in tally.messages.items()},
     )
+
+
+def _beside(score_key: str | None, name: str) -> str:
+    """Return the key of a metric that has the same source as the score."""
+    return f"{score_key.partition('/')[0]}/{name}" if score_key else name
 
 
 def _warnings(created: RunCreated, devices: Sequence[DeviceSummary]) -> tuple[str, ...]:
@@ -340,6 +367,8 @@ def _without_loss(metrics: dict[str, float]) -> dict[str, float]:
 def _device(device: DeviceTally, tally: Tally, began: bool) -> DeviceSummary:
     is_final = device.score_version == tally.rounds
     final = metrics_of([device.score] if device.score and is_final else ())
+    final |= device.reported.of(tally.rounds)
+    score = final.get(tally.score_key or tally.created.metric.name)
     settings = device.participant.privacy(tally.created.experiment)
     absence = _absence(device, settings) if began else None
     dropouts = device.dropouts + Counter({"never_joined": int(absence == "never_joined")})
@@ -358,8 +387,8 @@ def _device(device: DeviceTally, tally: Tally, began: bool) -> DeviceSummary:
         influence=device.weight.total / tally.weight if tally.weight else None,
         mean_staleness=device.staleness.value,
         mean_weight=device.weight.value,
-        accuracy=final.get(ACCURACY.name),
-        score=final.get(tally.created.metric.name),
+        accuracy=score if tally.created.metric == ACCURACY else final.get(ACCURACY.name),
+        score=score,
         metrics=_without_loss(final),
         absence=absence,
         dropouts=dropouts.total(),

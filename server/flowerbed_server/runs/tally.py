@@ -1,7 +1,7 @@
 """Folds a run's events into where it stands, in memory that does not grow with them."""
 
-from collections import Counter, deque
-from collections.abc import Iterator
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 from flowerbed.errors import InputError
@@ -34,6 +34,43 @@ class Mean:
 
 
 @dataclass
+class MessageTally:
+    """A Flower app's messages of one category."""
+
+    count: int = 0
+    errors: int = 0
+    work_seconds: float = 0.0
+    bytes_down: int = 0
+    bytes_up: int = 0
+
+    def add(self, message: events.MessageAnswered) -> None:
+        self.count += 1
+        self.errors += message.failed
+        self.work_seconds += message.work.seconds if message.work else 0.0
+        self.bytes_down += message.transfer.bytes_down or 0
+        self.bytes_up += message.transfer.bytes_up or 0
+
+
+@dataclass
+class Reported:
+    """The newest value of each of a Flower app's metrics, with the version that it is of."""
+
+    values: dict[str, tuple[int, float | None]] = field(default_factory=dict)
+
+    def add(self, version: int, metrics: Mapping[str, float | None]) -> None:
+        for key, value in metrics.items():
+            if key not in self.values or version >= self.values[key][0]:
+                self.values[key] = (version, value)
+
+    def latest(self, key: str | None) -> float | None:
+        return self.values[key][1] if key and key in self.values else None
+
+    def of(self, version: int) -> dict[str, float]:
+        newest = self.values.items()
+        return {key: value for key, (own, value) in newest if own == version and value is not None}
+
+
+@dataclass
 class DeviceTally:
     participant: events.Participant
     info: DeviceInfo | None = None
@@ -57,6 +94,9 @@ class DeviceTally:
     spent: events.PrivacySpent | None = None
     score: Score | None = None
     score_version: int = -1
+    replies: int = 0  # this and the next two are a Flower app's
+    errors: int = 0
+    reported: Reported = field(default_factory=Reported)
 
     @property
     def name(self) -> str:
@@ -92,6 +132,8 @@ class DeviceTally:
                 self._settle(event.instruction_id)
             case events.UpdateReceived():
                 self._receive(event)
+            case events.MessageAnswered():
+                self._count(event)
             case events.PrivacySpent():
                 self.spent = event
             case events.ResourcesSampled():
@@ -119,11 +161,19 @@ class DeviceTally:
     def _receive(self, update: events.UpdateReceived) -> None:
         self._settle(update.instruction_id)
         self.received += 1
-        self.engine = update.engine
+        self.engine = update.engine or None
         self.throttled.add(update.work.throttled)
         self._note_memory(update.work.peak_rss_bytes)
         for name, measurement in OF_UPDATE.items():
             self.means.setdefault(name, Mean()).add(read(update, measurement.source))
+
+    def _count(self, message: events.MessageAnswered) -> None:
+        self.replies += not message.failed
+        self.errors += message.failed
+        self._note_memory(message.work.peak_rss_bytes if message.work else None)
+        metrics = {f"{message.category}/{name}": value for name, value in message.metrics.items()}
+        # As in Flower, a round's training metrics have the number of the model that it makes.
+        self.reported.add(message.version + message.is_update, metrics)
 
     def _note_memory(self, rss_bytes: int | None) -> None:
         if rss_bytes is not None:
@@ -147,6 +197,10 @@ class Tally:
         self.discarded: Counter[str] = Counter()  # updates, by reason
         self.evaluation: events.ModelEvaluated | None = None  # the newest model's complete one
         self.recent_dropouts: deque[events.DeviceDropped] = deque(maxlen=RECENT_DROPOUTS)
+        self.warnings: list[str] = []
+        self.messages: dict[str, MessageTally] = defaultdict(MessageTally)  # by category
+        self.reported = Reported()
+        self.score_key: str | None = None  # which of those is the score
 
     @classmethod
     def from_first(cls, stream: Iterator[Event]) -> "Tally":
@@ -165,7 +219,14 @@ class Tally:
     @property
     def latest_score(self) -> float | None:
         """By the run's metric."""
+        if self.score_key:
+            return self.reported.latest(self.score_key)
         return value_of(self.created.metric, self.latest_scores)
+
+    def latest_score_of(self, device: DeviceTally) -> float | None:
+        if self.score_key:
+            return device.reported.latest(self.score_key)  # none, where the server scores
+        return value_of(self.created.metric, filter(None, [device.score]))
 
     def add(self, event: Event) -> None:
         self.seconds = max(self.seconds, event.at)
@@ -185,24 +246,42 @@ class Tally:
                 self._close_round(event)
             case events.ModelEvaluated():
                 self._score(event)
+            case events.MetricsReported() | events.WarningRaised() | events.MessageAnswered():
+                self._add_of_app(event)
             case events.FindingsMade():
                 self.findings |= {(each.name, each.subject): each for each in event.findings}
             case events.UpdatesDiscarded():
-                self.discarded[event.reason] += len(event.devices)
-                for name in event.devices:
-                    self.devices[name].discarded[event.reason] += 1
+                self._discard(event)
             case _:
                 self.devices[event.device].add(event)
         if isinstance(event, events.DeviceDropped):
             self.recent_dropouts.append(event)
 
+    def _discard(self, discarded: events.UpdatesDiscarded) -> None:
+        self.discarded[discarded.reason] += len(discarded.devices)
+        for name in discarded.devices:
+            self.devices[name].discarded[discarded.reason] += 1
+
     def _close_round(self, closed: events.RoundClosed) -> None:
         self.rounds = closed.version
         self.updates += len(closed.contributions)
         for contribution in closed.contributions:
-            self.weight += contribution.weight
+            self.weight += contribution.weight or 0.0
             self.devices[contribution.device].staleness.add(contribution.staleness)
             self.devices[contribution.device].weight.add(contribution.weight)
+
+    def _add_of_app(self, event: Event) -> None:
+        match event:
+            case events.MetricsReported():
+                self.reported.add(event.version, event.metrics)
+                if event.score:  # an app's metrics are known only once it reports them
+                    self.score_key = event.score.key
+                    self.created = self.created.model_copy(update={"metric": event.score.metric})
+            case events.WarningRaised():
+                self.warnings.append(event.warning)
+            case events.MessageAnswered():
+                self.messages[event.category].add(event)
+                self.devices[event.device].add(event)
 
     def _score(self, evaluated: events.ModelEvaluated) -> None:
         # Scores can come in out of order, since evaluation never holds up training.

@@ -1,11 +1,12 @@
 """The Grid that a user's ServerApp gets: every message is answered, and every exchange is seen."""
 
 import threading
+from abc import abstractmethod
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Protocol
 
-from flwr.app import Message, Metadata
+from flwr.app import Message
 
 from flowerbed.errors import FlowerbedError
 from flowerbed.protocol import flower
@@ -23,30 +24,58 @@ _STOP_SECONDS = 10.0
 class MessageObserver(Protocol):
     """Is called by one thread at a time."""
 
-    def sent(self, device: str, asked: Metadata) -> None: ...
+    def sent(self, device: str, message: Message) -> None: ...
 
     def arrived(self, arrival: Arrival) -> None:
         """Each message that was sent gets one Replied or Failed, unless the run ends first."""
 
-    def round_ended(self) -> None: ...
+    def collected(self, message_ids: Iterable[str]) -> None:
+        """The app has taken these messages' answers, or has stopped waiting for them."""
 
 
-class AppGrid(MailboxGrid):
+class ObservedGrid(MailboxGrid):
+    """An app's Grid, wherever its nodes live. It is for use inside `listening`."""
+
+    _observer: MessageObserver
+    _broken: Exception | None = None
+
+    @abstractmethod
+    def now(self) -> float: ...
+
+    @abstractmethod
+    def listening(self, observer: MessageObserver) -> AbstractContextManager[None]: ...
+
+    @abstractmethod
+    def await_devices(self, devices: Iterable[str], seconds: float) -> set[str]:
+        """Return those that are still absent after so long."""
+
+    def close(self) -> None:
+        """Have every call raise, also one that is waiting. It takes no lock, as a signal needs."""
+        self._broken = self._broken or FlowerbedError("The run has ended.")
+
+    def _check(self) -> None:
+        if self._broken:
+            raise self._broken
+
+
+class AppGrid(ObservedGrid):
     """Asks again after a broken link. For a device that stays away, it answers with an error."""
 
-    def __init__(self, runtime: StreamRuntime, observer: MessageObserver) -> None:
+    def __init__(self, runtime: StreamRuntime) -> None:
         super().__init__()
         self._runtime = runtime
-        self._observer = observer
         self._changed = threading.Condition()
         self._waiting: dict[str, tuple[Outgoing, float]] = {}  # with when it was sent
         self._replies: dict[str, Message] = {}
         self._present: set[str] = set()
         self._lost_at: dict[str, float] = {}
-        self._broken: Exception | None = None
+
+    def now(self) -> float:
+        return self._runtime.now()
 
     @contextmanager
-    def listening(self) -> Iterator[None]:
+    def listening(self, observer: MessageObserver) -> Iterator[None]:
+        self._observer = observer
         stop = threading.Event()
         thread = threading.Thread(target=self._listen, args=(stop,), name="app-grid", daemon=True)
         thread.start()
@@ -56,13 +85,12 @@ class AppGrid(MailboxGrid):
             stop.set()
             thread.join(_STOP_SECONDS)
             with self._changed:
-                self._broken = self._broken or FlowerbedError("The run has ended.")
+                self.close()
                 for message_id, (outgoing, _) in self._waiting.items():
                     self._runtime.cancel(outgoing.device, message_id)
                 self._changed.notify_all()
 
     def await_devices(self, devices: Iterable[str], seconds: float) -> set[str]:
-        """Return those that are still absent after so long."""
         wanted = set(devices)
         with self._changed:
             self._changed.wait_for(lambda: wanted <= self._present, seconds)
@@ -78,7 +106,7 @@ class AppGrid(MailboxGrid):
             with self._changed:
                 self._check()
                 self._waiting[outgoing.request.id] = (outgoing, self._runtime.now())
-                self._observer.sent(outgoing.device, outgoing.metadata)
+                self._observer.sent(outgoing.device, message)
                 self._runtime.grid.deliver(outgoing)
             message_ids.append(outgoing.request.id)
         return message_ids
@@ -86,13 +114,14 @@ class AppGrid(MailboxGrid):
     def pull_messages(self, message_ids: Iterable[str]) -> list[Message]:
         with self._changed:
             self._check()
-            return [self._replies.pop(key) for key in message_ids if key in self._replies]
+            ready = [key for key in dict.fromkeys(message_ids) if key in self._replies]
+            self._observer.collected(ready)
+            return [self._replies.pop(key) for key in ready]
 
     def send_and_receive(
         self, messages: Iterable[Message], *, timeout: float | None = None
     ) -> list[Message]:
         """The replies are in the order of the messages, whoever was first."""
-        messages = list(messages)
         message_ids = self.push_messages(messages)
         with self._changed:
             self._changed.wait_for(  # each message's TTL bounds this
@@ -102,17 +131,12 @@ class AppGrid(MailboxGrid):
             replies = self.pull_messages(message_ids)
             for message_id in self._waiting.keys() & message_ids:
                 self._give_up(message_id, "no reply within the app's timeout")
-                del self._replies[message_id]
-            if any(m.metadata.message_type.partition(".")[0] == "train" for m in messages):
-                self._observer.round_ended()
+            self.pull_messages(message_ids)  # the app gets no answer to those
         return replies
 
-    def _check(self) -> None:
-        if self._broken:
-            raise self._broken
-
     def _listen(self, stop: threading.Event) -> None:
-        while not (stop.is_set() or self._broken):
+        is_over = False
+        while not (is_over or stop.is_set()):
             arrivals = self._runtime.wait(self._runtime.now() + _TURN_SECONDS)
             with self._changed:
                 try:
@@ -121,6 +145,7 @@ class AppGrid(MailboxGrid):
                     self._expire(self._runtime.now())
                 except Exception as error:  # such as a full disk; the app's next call raises it
                     self._broken = error
+                is_over = self._broken is not None
                 self._changed.notify_all()
 
     def _take(self, arrival: Arrival) -> None:

@@ -42,4 +42,4 @@ class StallWatch:
         with suppress(FlowerbedError):  # it has not begun
             kinds.extend(event.kind for event in read_events(run, after=self._read.get(run, 0)))
         self._read[run] = self._read.get(run, 0) + len(kinds)
-        return "update_received" in kinds or "run_created" in kinds
+        return not {"update_received", "message_answered", "run_created"}.isdisjoint(kinds)

@@ -51,7 +51,7 @@ class AlertWatch:
     def _look_for_stalls(self) -> None:
         lab, earlier, self._stalls = self._lab, self._stalls, {}
         for job in active_jobs(lab):
-            if job.state == "running" and job.kind != "app":
+            if job.state == "running":
                 watch = earlier.get(job.id) or StallWatch(lab.runs / job.run, STALL_SECONDS)
                 self._stalls[job.id] = watch
                 if stall := watch.new_stall():

@@ -195,8 +195,6 @@ def test_the_buffer_holds_what_was_neither_applied_nor_discarded():
     history = [update("slow"), update("fast"), update("fast"), stale, closed(1, "fast")]
     assert after(created(), *history)("run_buffered_updates") == 1
     assert after(created(), *history[:-1])("run_buffered_updates") == 2
-    of_an_app = events.RoundClosed(at=1, version=1, contributions=())
-    assert after(created(), update("fast"), of_an_app)("run_buffered_updates") == 0
 
 
 def test_a_filter_and_exposed_records_are_among_the_caveats():

@@ -6,9 +6,17 @@ import threading
 import pytest
 
 from flowerbed.errors import InputError
-from flowerbed_server.api import load_results, load_run, plan_experiment, resume_run, run_experiment
+from flowerbed_server.api import (
+    load_results,
+    load_run,
+    plan_experiment,
+    resume_run,
+    run_app,
+    run_experiment,
+)
 from flowerbed_server.monitoring import trackers, tracking
 from tests.support import points
+from tests.support.flower_apps import counted_app, flowers_count
 
 PRIVATE = {"privacy": {"noise_multiplier": 1}}
 
@@ -59,6 +67,15 @@ def test_a_resumed_run_is_there_once_with_its_terms(tmp_path, monkeypatch, track
     assert curve[-1].round == 4 and found["epsilon"][-1] == (4, summary.privacy.max_epsilon)
     assert "δ = 1e-05" in notes and "per record" in notes and "virtual" in notes
     assert "privacy.noise_multiplier: 1" in settings and str(tmp_path) not in settings
+
+
+def test_a_flower_apps_metrics_are_there_under_their_own_names(tmp_path):
+    out = tmp_path / "out"
+    run_app(counted_app(tmp_path), out=out, on="sim", overrides=["tracker=tensorboard"])
+    found, notes, settings = from_tensorboard(out)
+    gaps = flowers_count(tmp_path)["metrics"]["evaluate/gap"]
+    assert found["evaluate/gap"] == [(int(number), gap) for number, gap in gaps.items()]
+    assert "does not account" in notes and "run_config.rate: 0.5" in settings
 
 
 @pytest.mark.parametrize(("hangs", "cause"), [(False, "http://server"), (True, "did not finish")])

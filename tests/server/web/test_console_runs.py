@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from flowerbed.protocol.measures import Reason
 from flowerbed_server import events
-from flowerbed_server.reports.app_page import write_app_outputs
+from flowerbed_server.api import run_app
 from flowerbed_server.runs.history import DeviceHistory
 from flowerbed_server.runs.measurements import REAL
 from flowerbed_server.runs.store import AMENDED, create_store, open_store, read_events
@@ -26,6 +26,7 @@ from flowerbed_server.web.lab import Lab
 from flowerbed_server.web.users import User
 from flowerbed_server.wording import epsilon_text
 from tests.support import histories
+from tests.support.flower_apps import OLD_RUN, counted_app
 from tests.support.histories import long_run, opening, spent, stored
 from tests.support.pages import ROOT
 
@@ -222,20 +223,22 @@ def test_a_long_timeline_keeps_the_share_of_time_that_was_spent_training():
     assert filled / charts.SIZE == pytest.approx(0.4 / 1.37, abs=0.05)
 
 
-def test_a_flower_app_is_listed_with_its_own_report_and_claims_no_epsilon(lab):
-    (folder := lab.runs / "app").mkdir(parents=True)
-    history = [*opening(settings={"privacy": None}), histories.ended(5)]
-    write_app_outputs(folder, history, [], {"app": "a/b", "code": "c", "run_config": {MARKUP: 1}})
-    stored(lab.runs / "run", long_run(updates=5))
+def test_a_flower_app_is_a_run_that_claims_no_epsilon(lab, tmp_path):
+    config = ["note='<script>'"]
+    run_app(counted_app(tmp_path), out=lab.runs / "app", on="sim", run_config=config)
+    shutil.copytree(OLD_RUN, lab.runs / "old")
+    (lab.runs / "old/report.html").write_text("As it was written.")
     browser = client(lab)
-    app, run = (listed(browser)[name] for name in ("app", "run"))
-    assert (app["kind"], app["status"], app["devices"]) == ("app", "finished", 2)
+    app, old = (listed(browser)[name] for name in ("app", "old"))
+    assert (app["kind"], app["status"], app["rounds"]) == ("app", "finished", 3) and app["score"]
+    assert (old["kind"], old["rounds"], old["updates"]) == ("app", 3, 6)
     assert "not accounted" in page(browser, "/runs") and not listed(browser, "privacy=none")
     text = page(browser, f"/runs/{app['key']}")
     assert "messages.csv" in text and "&lt;script&gt;" in text and "<script>" not in text
-    report = browser.get(f"/api/v1/report?run={app['key']}")
-    assert report.content == (folder / "report.html").read_bytes()
-    assert "has no score" in browser.get(f"/compare?run={app['key']}&run={run['key']}").text
+    assert "evaluate/gap" in text and "without differential" not in text
+    assert "device-2" in page(browser, f"/runs/{old['key']}")
+    assert browser.get(f"/api/v1/report?run={old['key']}").text == "As it was written."
+    assert "app.run_config.note" in page(browser, f"/compare?run={app['key']}&run={old['key']}")
 
 
 def test_a_flat_curve_has_a_flat_sparkline():

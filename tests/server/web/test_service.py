@@ -14,6 +14,7 @@ import httpx
 import psutil
 import pytest
 
+from flowerbed_server.api import load_run
 from flowerbed_server.runs.store import read_events
 from flowerbed_server.unattended.channels import Notice, masked_address
 from flowerbed_server.unattended.notifier import Brief, notifying
@@ -132,17 +133,18 @@ def test_over_tls_an_app_needs_the_right_to_code_and_is_stopped(small, monkeypat
         words = [
             "submit",
             ROOT / "examples/numpy-app",
-            "--devices=2",
+            "--on=sim",
             "-c",
             "num-server-rounds=9999",
         ]
         assert flowerbed(*words) == 2
         monkeypatch.setenv("FLOWERBED_TOKEN", small.tokens["cody"])
         assert flowerbed(*words) == 0
-        log = jobs.find_job(small.lab, 1).folder(small.lab) / "console.log"
-        until(lambda: log.exists() and "Loading" in log.read_text(), seconds=280)
+        run = small.lab.runs / jobs.find_job(small.lab, 1).run
+        until(lambda: any(run.glob("checkpoints/model-*")), seconds=280)
         assert flowerbed("queue", "stop", 1) == 0
         assert small.awaited(1, "stopped").message.startswith("Stopped by cody.")
+        assert load_run(run).curve and (run / "model.safetensors").exists()
 
 
 def test_any_host_but_loopback_gets_tls(small):

@@ -170,6 +170,7 @@ def test_other_ways_in_are_refused(small):
         (403, {"path": f"{private}/p.yaml"}),
         (403, {"text": small.experiment, "start": str(private)}),
         (403, {"file": "pyproject.toml", "text": "[project]"}),
+        (403, {"text": "base: {app: mine}"}),
         (403, {"text": small.experiment, "files": {"mine.py": ""}}),
         (403, {"text": small.experiment, "files": {"ansible.cfg": ""}}),
         (400, {"text": small.experiment, "files": {"../request.yaml": ""}}),

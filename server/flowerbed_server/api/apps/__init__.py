@@ -1,1 +1,1 @@
-"""Runs any Flower app on Flowerbed's devices, and makes a Flower app of an experiment."""
+"""Makes a standard Flower app of an experiment, and serves it."""

@@ -10,12 +10,13 @@ from flowerbed.experiment.settings import Experiment
 from flowerbed.protocol.measures import Reason
 from flowerbed_server.api.places import say_nothing
 from flowerbed_server.api.running import resume_run, run_experiment
+from flowerbed_server.api.sweeps.folder import supersede
 from flowerbed_server.api.sweeps.jobs import CellJob, CellResult, failure
 from flowerbed_server.api.sweeps.sweep import with_default_stratified
 from flowerbed_server.runs.caveats import caveat_lines, figures_line
 from flowerbed_server.runs.labels import VALIDATION
-from flowerbed_server.runs.store import DATABASE, NeverBeganError, read_events
-from flowerbed_server.runs.summary import Summary
+from flowerbed_server.runs.store import DATABASE, NeverBeganError, holds_app, read_events
+from flowerbed_server.runs.summary import Summary, summarise
 from flowerbed_server.runtime_traits import traits_of
 from flowerbed_server.wording import some_of
 
@@ -31,6 +32,8 @@ def run_cell(job: CellJob, experiment: Experiment | None = None) -> CellResult:
     real = not traits_of(job.runtime).virtual_time  # or cells would only wait for Prometheus
     say = _aside if traits_of(job.runtime).boards else say_nothing  # its warnings about boards
     try:
+        if has_begun(job.folder) and _is_unfinished_app(job.folder):
+            supersede(job.folder)  # it cannot be resumed, so it starts again
         if has_begun(job.folder):
             summary = resume_run(
                 job.folder, inventory=job.inventory, say=say, report=False, metrics=real
@@ -58,6 +61,10 @@ def run_cell(job: CellJob, experiment: Experiment | None = None) -> CellResult:
     )
 
 
+def _is_unfinished_app(folder: Path) -> bool:
+    return holds_app(folder) and summarise(read_events(folder)).status != "finished"
+
+
 def _aside(line: str) -> None:
     with suppress(OSError):  # a closed terminal must not end the cell
         print(line, file=sys.stderr, flush=True)
@@ -73,7 +80,8 @@ def flags_of(summary: Summary) -> tuple[str, ...]:
     missing = [
         device.name
         for device in summary.devices
-        if device.train_records is None or set(device.dropouts_by_reason) - _PLANNED
+        if (device.train_records is None and not summary.is_app)
+        or set(device.dropouts_by_reason) - _PLANNED
     ]
     found = {"throttled": throttled, "missing": missing, "lifetime cap": capped_boards(summary)}
     return tuple(f"{flag}: {some_of(names)}" for flag, names in found.items() if names)

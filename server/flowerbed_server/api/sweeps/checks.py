@@ -5,7 +5,8 @@ from contextlib import contextmanager
 
 from flowerbed.data.shards import Shard
 from flowerbed.errors import InputError
-from flowerbed_server.api.places import Chooser
+from flowerbed_server.api.app_runs.preflight import app_preflight
+from flowerbed_server.api.places import Chooser, say_nothing
 from flowerbed_server.api.preflight import preflight
 from flowerbed_server.api.preflight_cache import PreflightCache
 from flowerbed_server.api.sweeps.selection import scored_on
@@ -57,6 +58,9 @@ def check_cells(
             experiments.append(scored_on(experiments[0], "test"))
         for experiment in experiments:
             with naming(condition):
+                if experiment.app:
+                    app_preflight(experiment, place, say_nothing)
+                    continue
                 shards = preflight(experiment, place, narrator, False, preflight_cache).shards
             key = frozenset((board, shard.id) for board, shard in shards.items())
             if place.caps and key not in partitions:

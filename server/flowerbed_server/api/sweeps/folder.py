@@ -9,6 +9,7 @@ from flowerbed.errors import InputError
 from flowerbed.experiment.loading import experiment_yaml, load_experiment
 from flowerbed.experiment.settings import Experiment
 from flowerbed.files import locked, write_atomically
+from flowerbed_server.api.app_runs.project import resolved, with_app_kept
 from flowerbed_server.api.sweeps.selection import cells_of, decided, scored_on
 from flowerbed_server.api.sweeps.sweep import Sweep, with_default_stratified
 from flowerbed_server.runs.sweep_record import (
@@ -66,7 +67,7 @@ class SweepFolder:
         return made
 
     def _holds(self, cell: Cell, wanted: Experiment) -> bool:
-        held = load_experiment(cell.experiment_file(self.path))
+        held = resolved(load_experiment(cell.experiment_file(self.path)))
         if held.task.partition.seed is None and wanted.task.partition.seed == held.seed:
             wanted = wanted.with_partition(seed=None)  # the same partition, spelled out
         return with_default_stratified(held, self.record.stratified) == wanted
@@ -80,7 +81,9 @@ class SweepFolder:
     def _append(self, new: Sequence[tuple[Cell, Experiment]], **changes: object) -> None:
         (self.path / "experiments").mkdir(exist_ok=True)
         for cell, experiment in new:
-            write_atomically(cell.experiment_file(self.path), experiment_yaml(experiment).encode())
+            file = cell.experiment_file(self.path)
+            kept = with_app_kept(experiment, self.path, start=file.parent)
+            write_atomically(file, experiment_yaml(kept).encode())
         self.change(cells=(*self.record.cells, *(cell for cell, _ in new)), **changes)
 
     def note(self, cell: Cell) -> None:
@@ -89,14 +92,18 @@ class SweepFolder:
     def set_aside(self, cell: Cell) -> None:
         """Make way for a rerun. The earlier run is kept, since it spent real ε."""
         self.note(cell.reset())
-        (self.path / "superseded").mkdir(exist_ok=True)
-        places = (self.path / "superseded" / f"{cell.name}-{n}" for n in itertools.count(1))
         if (self.path / cell.folder).exists():
-            (self.path / cell.folder).rename(next(p for p in places if not p.exists()))
+            supersede(self.path / cell.folder)
 
     def change(self, **changes: object) -> None:
         self.record = self.record.model_copy(update={"format": FORMAT} | changes)
         write_atomically(self.path / RECORD, f"{self.record.model_dump_json(indent=2)}\n".encode())
+
+
+def supersede(cell_folder: Path) -> None:
+    (shelf := cell_folder.parents[1] / "superseded").mkdir(exist_ok=True)
+    places = (shelf / f"{cell_folder.name}-{n}" for n in itertools.count(1))
+    cell_folder.rename(next(place for place in places if not place.exists()))
 
 
 def _groups(choices: Sequence[Choice]) -> list[list[str]]:

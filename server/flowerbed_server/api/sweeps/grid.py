@@ -4,7 +4,7 @@ import copy
 import itertools
 import math
 import re
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -26,6 +26,7 @@ from flowerbed.experiment.validation import validated
 from flowerbed.values import Value
 from flowerbed_server.analysis.references import Candidate, resolve
 from flowerbed_server.analysis.settings import stated_settings
+from flowerbed_server.api.app_runs.project import read_project, resolved
 from flowerbed_server.api.places import Say, say_nothing
 from flowerbed_server.api.sweeps.folds import fold_speakers
 from flowerbed_server.api.sweeps.selection import open_choices, scored_on, value_at
@@ -115,6 +116,7 @@ def load_sweep(path: Path | str, overrides: Sequence[str] = (), *, say: Say = sa
             try:
                 settings = _settings(base, point, changes, path.parent)
                 first = validated(Experiment, settings | {"name": file.name})
+                first = _of_app(first, file) if first.app else first
                 first = _for_tuning(first, file) if file.select else first
             except InputError as error:
                 raise InputError(f"In the cell with {_described(point)}: {error}") from None
@@ -124,6 +126,8 @@ def load_sweep(path: Path | str, overrides: Sequence[str] = (), *, say: Say = sa
                 found[key] = label, first
     firsts = dict(found.values())
     _check_analysis(file.analysis, firsts)
+    if len(file.seeds or ()) > 1:
+        _warn_of_unused_seeds(firsts.values(), say)
     return _expanded(file, firsts, Narrator(say))
 
 
@@ -138,6 +142,15 @@ def _check_analysis(analysis: Analysis, firsts: Mapping[str, Experiment]) -> Non
         raise InputError(f"analysis: {error}") from None
 
 
+def _warn_of_unused_seeds(firsts: Iterable[Experiment], say: Say) -> None:
+    folders = {first.app.folder for first in firsts if first.app}
+    if not all(read_project(folder).takes_seed for folder in folders):
+        say(
+            "Warning: the app's run config has no 'seed', so seeds only repeat it. If its code "
+            "fixes its own seed, the intervals will be too narrow."
+        )
+
+
 def _expanded(file: SweepFile, firsts: Mapping[str, Experiment], narrator: Narrator) -> Sweep:
     choices = open_choices(firsts, file.select.within) if file.select else ()
     folds: Sequence[str] = ()
@@ -148,6 +161,17 @@ def _expanded(file: SweepFile, firsts: Mapping[str, Experiment], narrator: Narra
     conditions = tuple(_condition(*item, file.seeds, folds) for item in firsts.items())
     sweep = Sweep(file.name, file.analysis, file.cooling, conditions, tuple(folds), choices)
     return sweep.with_stratified(not any(first.privacy for first in firsts.values()))
+
+
+def _of_app(experiment: Experiment, file: SweepFile) -> Experiment:
+    if file.select or file.folds:
+        raise InputError("A Flower app splits its own data. Remove 'select' and 'folds'.")
+    if experiment.app and experiment.app != experiment.app.without_secrets():
+        raise InputError(
+            "A sweep stores its cells' config, and this one holds a password, key or token. Have "
+            "the app read it from the environment, or give it in the inventory."
+        )
+    return resolved(experiment)
 
 
 def _for_tuning(experiment: Experiment, file: SweepFile) -> Experiment:
@@ -186,7 +210,7 @@ def _apply_own(raw: dict[str, Any], overrides: Sequence[Change]) -> list[Change]
 
 def _check_grid(file: SweepFile, changes: Sequence[Change]) -> None:
     keys = {key for grid in file.grid for key in grid} | {key for key, _ in changes}
-    if named := keys & {"seed", "name"}:
+    if named := keys & {"seed", "name", "app.run_config.seed"}:
         raise InputError(f"A sweep sets each cell's '{min(named)}'. Use its 'seeds' and 'name'.")
     if file.seeds and file.folds:
         raise InputError("Each fold is a replicate with its own seed. Remove 'seeds' or 'folds'.")

@@ -115,7 +115,7 @@ def _check(planner: Planner, cells: Cells) -> CapCheck:
     capped = [
         (accounts, planner.uncapped_plan(experiment), count)
         for experiment, count in cells
-        if (accounts := planner.accounts(experiment))
+        if not experiment.app and (accounts := planner.accounts(experiment))
     ]
     check = check_of_sweep(capped, total=sum(count for _, count in cells))
     stops = any(each.stops for each in check.boards)

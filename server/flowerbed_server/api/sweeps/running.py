@@ -7,6 +7,7 @@ from pathlib import Path
 import psutil
 
 from flowerbed.errors import InputError
+from flowerbed.experiment.loading import load_experiment
 from flowerbed_server.api.interrupts import stop_requests
 from flowerbed_server.api.outputs import write_sweep_outputs
 from flowerbed_server.api.places import Place, Say, find_place, say_nothing
@@ -45,7 +46,7 @@ def run_sweep(
     """
     path, place = Path(out).expanduser().absolute(), find_place(on, inventory)
     earlier = check_usable(path, sweep.name, place.name)
-    _check_workers(place, jobs, cluster)
+    _check_workers(place, jobs, cluster, of_app=any(c.experiments[0].app for c in sweep.conditions))
     narrator, preflight_cache = Narrator(say), PreflightCache()
     sweep = with_fixed_partition(sweep, place, narrator, preflight_cache)
     if earlier:  # new cells share the partition of those that the folder holds
@@ -75,7 +76,9 @@ def resume_sweep(
     """Continue every cell that has not finished, and try the failed ones again."""
     with open_folder(Path(folder).expanduser().absolute()) as opened:
         place = find_place(opened.record.runtime, inventory or opened.record.inventory)
-        _check_workers(place, jobs, cluster)
+        files = (cell.experiment_file(opened.path) for cell in opened.record.cells[:1])
+        of_app = cluster is not None and any(load_experiment(file).app for file in files)
+        _check_workers(place, jobs, cluster, of_app=of_app)
         opened.change(inventory=place.workspace.inventory if place.workspace else None)
         for cell in opened.record.cells:
             if rerun_flagged and cell.flags and not cell.capped:
@@ -84,10 +87,12 @@ def resume_sweep(
             return _carry_on(opened, {cell.name for cell in opened.record.cells}, *workers, say)
 
 
-def _check_workers(place: Place, asked: int | None, cluster: str | None) -> None:
+def _check_workers(place: Place, asked: int | None, cluster: str | None, *, of_app: bool) -> None:
     if asked is not None and not 1 <= asked <= MAX_JOBS:
         raise InputError(f"--jobs cannot be {asked}. Give a number from 1 to {MAX_JOBS}.")
     if cluster is not None:
+        if of_app:
+            raise InputError("A Flower app's sweep runs on this computer. Remove --cluster.")
         if not place.traits.virtual_time:
             raise InputError(
                 f"A cluster runs only simulated sweeps, and this one is on {place.name}. Remove "

@@ -21,13 +21,13 @@ _MOST_LISTED = 10
 
 def close_run(summary: Summary, folder: Path, tracker: RunTracker | None = None) -> None:
     from flowerbed_server.cli.views.summary import print_summary
-    from flowerbed_server.runs.caveats import ending_line
+    from flowerbed_server.runs.caveats import ending_line, next_step
 
     if tracker:
         tracker.conclude(summary.status, ending_line(summary))
     print_summary(summary, folder)
     if summary.status != "finished":
-        remedy = f"To continue it: flowerbed resume {shlex.quote(str(folder))}"
+        remedy = next_step(summary, folder)
         print(f"The run {summary.status}. {summary.reason} {remedy}", file=sys.stderr)
         raise typer.Exit(1)
 

@@ -41,7 +41,8 @@ RunConfig = Annotated[
 NodeConfig = Annotated[
     list[str] | None,
     typer.Option(
-        metavar="'KEY=VALUE ...'", help="Node config for every node, besides its partition-id."
+        metavar="'[NODE:] KEY=VALUE ...'",
+        help="Node config for every node, or for the one with that name or partition-id.",
     ),
 ]
 

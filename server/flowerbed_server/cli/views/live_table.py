@@ -6,7 +6,6 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from flowerbed.metrics import Metric, value_of
 from flowerbed_server.cli.views.summary import score_heading
 from flowerbed_server.cli.views.tables import plain_table
 from flowerbed_server.runs import progress
@@ -75,7 +74,7 @@ def _table(devices: list[DeviceTally], tally: Tally, seconds: float, width: int)
     rows: list[list[str | Text]] = []
     for device in devices:
         doing = Text(*progress.device_state(device, tally, seconds))
-        rows.append([device.name, doing, *_figures(device, tally.created.metric, private)])
+        rows.append([device.name, doing, *_figures(device, tally, private)])
     table = plain_table(["Device", "State", *widths], rows, gap=1)
     # Fixed widths keep the columns still while the figures change.
     name, state, *figures = table.columns
@@ -86,14 +85,14 @@ def _table(devices: list[DeviceTally], tally: Tally, seconds: float, width: int)
     return table
 
 
-def _figures(device: DeviceTally, metric: Metric, private: bool) -> list[str]:
+def _figures(device: DeviceTally, tally: Tally, private: bool) -> list[str]:
     rss_bytes = device.resources.agent_rss_bytes if device.resources else None
     has_joined = device.info is not None
     return [
         str(device.updates),
         duration(device.mean("train_seconds")),
         number(device.staleness.value),
-        score_text(metric, value_of(metric, [device.score] if device.score and has_joined else ())),
+        score_text(tally.created.metric, tally.latest_score_of(device) if has_joined else None),
         *([epsilon_text(device.spent.epsilon if device.spent else 0)] if private else []),
         size(rss_bytes or device.peak_rss_bytes),
         str(device.dropouts.total()) if has_joined else ABSENT,

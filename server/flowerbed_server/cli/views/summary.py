@@ -8,9 +8,10 @@ from rich.table import Table
 from rich.text import Text
 
 from flowerbed.experiment.settings import Split
-from flowerbed.metrics import ACCURACY, Metric
+from flowerbed.metrics import ACCURACY, BUILT_IN, Metric
 from flowerbed_server.cli.views.tables import plain_table
 from flowerbed_server.runs.caveats import (
+    messages_line,
     other_metrics_line,
     score_title,
     warning_lines,
@@ -43,7 +44,8 @@ _STYLES = {"finished": "bold green", "stopped": "bold yellow", "failed": "bold r
 
 
 def score_heading(metric: Metric, split: Split) -> str:
-    return "Val." if split == "validation" else _SHORT_TITLES.get(metric.name, metric.title[:6])
+    title = metric.title[:6] if metric.name in BUILT_IN else "Score"
+    return "Val." if split == "validation" else _SHORT_TITLES.get(metric.name, title)
 
 
 def print_summary(summary: Summary, run_folder: Path, console: Console | None = None) -> None:
@@ -74,19 +76,21 @@ def _headline(summary: Summary) -> str:
     work = f"{counted(summary.rounds, 'round')} and {counted(summary.updates, 'update')}"
     virtual = traits_of(summary.runtime).virtual_time
     time = duration(summary.seconds) + (" of virtual time" if virtual else "")
+    if summary.is_app and not summary.score_key:
+        return f"{work} in {time}. No metric of its strategy is a score; app.metric names one."
     if summary.score is None:
         return f"{work} in {time}. The final model has no complete score."
-    name = score_title(summary.metric, summary.evaluation_split)
+    name = summary.score_key or score_title(summary.metric, summary.evaluation_split)
     return f"{name} {score_text(summary.metric, summary.score)} after {work} in {time}."
 
 
 def _notes(summary: Summary) -> list[str]:
     notes = ["Train, Wait and Stale are means over a device's updates; RAM is its peak."]
-    notes += filter(None, [other_metrics_line(summary)])
+    notes += filter(None, [other_metrics_line(summary), messages_line(summary)])
     notes += _analysis(summary)
     if privacy := summary.privacy:
         notes.append(f"Highest ε: {highest_epsilon(summary)} ({epsilon_terms(privacy)}).")
-    else:
+    elif not summary.is_app:
         notes.append("Trained without differential privacy.")
     if note := unconfirmed_note(summary):
         notes.append(note)

@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
 from flowerbed.errors import InputError, suggest
+from flowerbed.experiment.flower_app import Config, Scalar
 from flowerbed.experiment.profiles import Tier
 from flowerbed.experiment.units import Count, Number, Positive, Whole
 from flowerbed.experiment.validation import validated
@@ -40,6 +41,7 @@ class Variables(Value):
     flowerbed_memory_limit_mb: Annotated[Count, Field(ge=280)] | None = None
     flowerbed_threads: Annotated[Count, Field(le=1024)] | None = None
     flowerbed_state_in_memory: bool = False
+    flowerbed_node_config: Config = Field(default_factory=dict)
 
     @field_validator("flowerbed_profile")
     @classmethod
@@ -101,6 +103,7 @@ class Board:
     memory_limit_bytes: int | None = None
     threads: int | None = None
     state_in_memory: bool = False
+    node_config: tuple[tuple[str, Scalar], ...] = field(default=(), repr=False)  # for Flower apps
 
 
 def board_from(name: str, variables: Mapping[str, object], groups: Sequence[str] = ()) -> Board:
@@ -145,4 +148,5 @@ def board_from(name: str, variables: Mapping[str, object], groups: Sequence[str]
         memory_limit_bytes=limit * 2**20 if limit else None,
         threads=given.flowerbed_threads,
         state_in_memory=given.flowerbed_state_in_memory,
+        node_config=tuple(given.flowerbed_node_config.items()),
     )

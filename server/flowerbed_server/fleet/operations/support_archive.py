@@ -89,7 +89,8 @@ def _laptop() -> dict[str, object]:
 def _about(board: Board, outcome: BoardOutcome) -> dict[str, object]:
     cap = board.cap.model_dump() if board.cap else None
     about: dict[str, object] = {
-        "inventory": dataclasses.asdict(board) | {"data_dir": bool(board.data_dir), "cap": cap},
+        "inventory": dataclasses.asdict(board)
+        | {"data_dir": bool(board.data_dir), "node_config": bool(board.node_config), "cap": cap},
         "problem": outcome.problem,
     }
     with suppress(KeyError, FlowerbedError):

@@ -35,7 +35,7 @@ class Timing:
         )
 
 
-def draw_timing(profile: Profile, epochs: float, bytes_down: int, seed: int) -> Timing:
+def draw_timing(profile: Profile, epochs: float, bytes_down: int, seed: int | str) -> Timing:
     chance = random.Random(f"timing/{seed}")
     compute, link = _factor(chance, profile.compute_jitter), _factor(chance, profile.link_jitter)
     return Timing(profile, profile.epoch_seconds * epochs * compute, link, bytes_down)

@@ -54,10 +54,10 @@ class VirtualRuntime(MailboxGrid):
         super().__init__()
         self._devices = devices
         self._now = 0.0
-        self._profiles = {item.name: _profile_of(item) for item in participants}
+        self._profiles = {item.name: profile_of(item) for item in participants}
         self._pace_changes = {item.name: item.pace_changes for item in participants}
         self._joins = [
-            Joined(name, node_id, _info(profile))
+            Joined(name, node_id, device_info(profile))
             for node_id, (name, profile) in enumerate(self._profiles.items(), start=1)
         ]
         self._flights: dict[str, _Asked | Arrival] = {}
@@ -146,12 +146,12 @@ class VirtualRuntime(MailboxGrid):
         self._schedule(due, instruction, Replied(name, instruction.id, reply, transfer, work))
 
 
-def _profile_of(participant: Participant) -> Profile:
+def profile_of(participant: Participant) -> Profile:
     assert participant.simulated, "only devices with a profile can live in virtual time"
     return participant.simulated
 
 
-def _info(profile: Profile) -> DeviceInfo:
+def device_info(profile: Profile) -> DeviceInfo:
     return DeviceInfo(
         version=__version__,
         board=f"simulated {profile.board}",

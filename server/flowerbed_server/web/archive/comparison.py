@@ -24,7 +24,10 @@ class Comparison(Value):
 
 def settings_of(created: RunCreated) -> Settings:
     experiment = created.experiment.with_partition(**dict.fromkeys(FOLD_KEYS))
-    dump = experiment.model_dump(mode="json", exclude={"name": True, "task": {"fitted_scaling"}})
+    dump = experiment.model_dump(mode="json", exclude={"name", *experiment.unused_keys})
+    dump.get("task", {}).pop("fitted_scaling", None)
+    if experiment.app:
+        dump["app"]["folder"] = f"own/{experiment.app.folder.name}"
     return {"runtime": created.runtime, **dict(flattened(dump))}
 
 
@@ -36,8 +39,6 @@ def compare(catalogue: Catalogue, keys: Sequence[str], seconds: float) -> Compar
     entries = [catalogue.entry(key) for key in keys]
     if sweeps := [entry.identity.folder for entry in entries if entry.kind == "sweep"]:
         raise InputError(f"{sweeps[0]} is a sweep. Open it, and choose among its cells.")
-    if apps := [entry.identity.folder for entry in entries if entry.kind == "app"]:
-        raise InputError(f"{apps[0]} is a Flower app, which has no score. Choose experiments.")
     rows = [row for row in catalogue.rows(keys, seconds) if row]
     if len(rows) < len(keys):
         return None
@@ -65,6 +66,9 @@ def _warnings(rows: Sequence[RunRow], created: Sequence[RunCreated]) -> list[str
         ),
         "Some times are virtual and some are measured, so they are drawn apart.": (
             len({row.is_simulated for row in rows}) > 1
+        ),
+        "A Flower app chooses its own data and metrics. Check that these runs' are alike.": (
+            any(each.experiment.app for each in created)
         ),
         "Not every run has finished.": any(row.status != "finished" for row in rows),
     }

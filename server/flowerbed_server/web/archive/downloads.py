@@ -14,7 +14,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from flowerbed.errors import FlowerbedError, InputError
-from flowerbed_server.runs.app_runs import MESSAGES
+from flowerbed_server.runs.app_summary import MESSAGES
 from flowerbed_server.web.refusals import BusyError
 from flowerbed_server.wording import printable
 

@@ -1,4 +1,4 @@
-"""The folder of a run, a sweep or an app, and its row, which is kept until the folder changes."""
+"""The folder of a run or a sweep, and its row, which is kept until the folder changes."""
 
 import hashlib
 import os
@@ -12,16 +12,14 @@ from pydantic import ValidationError
 from flowerbed import __version__
 from flowerbed.errors import InputError
 from flowerbed.files import write_atomically
-from flowerbed.values import Value, read_if_intact
-from flowerbed_server.runs.app_runs import MESSAGES, AppSummary
-from flowerbed_server.runs.store import DATABASE, NeverBeganError
+from flowerbed.values import Value
+from flowerbed_server.runs.store import NeverBeganError
 from flowerbed_server.runs.sweep_record import RECORD, SweepRecord, read_record
 from flowerbed_server.web.archive.following import Follower, Version, file_version, store_version
 from flowerbed_server.web.archive.rows import (
     Identity,
     Kind,
     RunRow,
-    app_row,
     run_row,
     sweep_row,
     unreadable_row,
@@ -32,7 +30,6 @@ LOOK_SECONDS = 2.0
 
 _OUTDATED_SECONDS = 10  # a row that could not be brought up to date for so long is not shown
 _QUIET_SECONDS = 60  # a run that no command announced counts as live while it writes this often
-_MARKS: dict[Kind, str] = {"sweep": RECORD, "run": DATABASE, "app": MESSAGES}
 
 
 class _Saved(Value):
@@ -47,7 +44,7 @@ def key_of(path: str) -> str:
 
 
 def kind_of(path: str) -> Kind | None:
-    return next((kind for kind, name in _MARKS.items() if file_version(f"{path}/{name}")), None)
+    return "sweep" if file_version(f"{path}/{RECORD}") else "run" if store_version(path) else None
 
 
 class Entry:
@@ -56,7 +53,6 @@ class Entry:
         self.identity = Identity(key=key_of(path), folder=shown.encode(errors="replace").decode())
         self.sweep: Entry | None = None  # of which it is a cell
         self.record: SweepRecord | None = None
-        self.app: AppSummary | None = None
         self.follower: Follower | None = None
         self.version: Version | None = None
         self.is_live = False
@@ -69,9 +65,7 @@ class Entry:
     def look(self, *, is_announced: bool) -> None:
         """Note whether the folder has changed, and whether a process is at work in it."""
         is_run = self.kind == "run"
-        self.version = (
-            store_version(self.path) if is_run else file_version(f"{self.path}/{_MARKS[self.kind]}")
-        )
+        self.version = store_version(self.path) if is_run else file_version(f"{self.path}/{RECORD}")
         self._was_announced |= is_announced
         is_writing = is_run and time.time() - self.changed < _QUIET_SECONDS
         self.is_live = is_announced or (is_writing and not self._was_announced)
@@ -102,11 +96,6 @@ class Entry:
 
     def _new_row(self, deadline: float) -> RunRow | None:
         try:
-            if self.kind == "app":
-                self.app = read_if_intact(AppSummary, Path(self.path, "summary.json"))
-                if self.app is None:
-                    raise InputError("Its summary.json is damaged. Restore it from a backup.")
-                return app_row(self.identity, self.app)
             if self.kind == "sweep":
                 self.record = read_record(Path(self.path))
                 began = (file_version(f"{self.path}/experiments") or self.version or (0,))[0]

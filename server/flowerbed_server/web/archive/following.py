@@ -7,6 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
+from flowerbed_server.events import RunCreated
+from flowerbed_server.runs.app_summary import MESSAGES
 from flowerbed_server.runs.history import History, HistoryBuilder
 from flowerbed_server.runs.store import DATABASE, read_events
 from flowerbed_server.runs.tally import Tally
@@ -28,7 +30,7 @@ def file_version(path: str) -> Version | None:
 def store_version(folder: str) -> Version | None:
     """Return what changes with each commit, or None where there is no run."""
     if (database := file_version(f"{folder}/{DATABASE}")) is None:
-        return None
+        return file_version(f"{folder}/{MESSAGES}")  # a Flower app's, of release 0.1.0
     log = file_version(f"{folder}/{DATABASE}-wal")
     # Reading makes an empty log, which is no change.
     return (max(log[0], database[0]), *database, *log) if log and log[1] else database
@@ -40,6 +42,7 @@ class Follower:
         self.has_caught_up = False  # at some time; until then its ε is too low to show
         self._folder = folder
         self._builder: HistoryBuilder | None = None
+        self._created: RunCreated | None = None
         self._derived: dict[Hashable, Any] = {}
 
     def catch_up(self, deadline: float) -> bool:
@@ -47,7 +50,8 @@ class Follower:
         self._derived.clear()
         tally = Tally.from_first(read_events(self._folder))
         # A resume can change the settings, and a new run can take an old one's folder.
-        if self._builder is None or self._builder.tally.created != tally.created:
+        if self._builder is None or self._created != tally.created:
+            self._created = tally.created
             self._builder, self.events, self.has_caught_up = HistoryBuilder(tally), 1, False
         for count, event in enumerate(read_events(self._folder, after=self.events)):
             self._builder.add(event)

@@ -9,7 +9,6 @@ from flowerbed.metrics import ACCURACY, Metric
 from flowerbed.values import Value
 from flowerbed_server.events import Status
 from flowerbed_server.runs import labels, progress
-from flowerbed_server.runs.app_runs import AppSummary
 from flowerbed_server.runs.caveats import score_title
 from flowerbed_server.runs.history import History, evenly
 from flowerbed_server.runs.labels import Label
@@ -24,7 +23,8 @@ Kind = Literal["run", "sweep", "app"]
 RunStatus = Literal[Status, "running", "interrupted", "unreadable"]
 
 MOST_CURVE_POINTS = 120
-INTERRUPTED = "Its process ended without recording an end. It can be resumed."
+NO_END = "Its process ended without recording an end."
+INTERRUPTED = f"{NO_END} It can be resumed."
 
 
 class Identity(Value):
@@ -73,7 +73,7 @@ def run_row(identity: Identity, history: History, *, is_live: bool) -> RunRow:
     summary, tally, privacy = history.summary, history.tally, history.summary.privacy
     is_running = is_live and not summary.ended
     status: RunStatus = "running" if is_running else "interrupted"
-    reason = "" if is_running else INTERRUPTED
+    reason = "" if is_running else NO_END if summary.is_app else INTERRUPTED
     if summary.ended:
         status = summary.status
         reason = shareable_reason(status, summary.reason) if privacy else summary.reason
@@ -81,14 +81,15 @@ def run_row(identity: Identity, history: History, *, is_live: bool) -> RunRow:
     points = evenly(history.curve, MOST_CURVE_POINTS)
     return RunRow(
         **identity.model_dump(),
+        kind="app" if summary.is_app else "run",
         run_id=summary.run_id,
         name=summary.name,
         status=status,
         reason=reason,
         created=datetime.fromisoformat(summary.created),
         runtime=summary.runtime,
-        strategy=summary.strategy,
-        task=tally.created.experiment.task.name,
+        strategy="" if summary.is_app else summary.strategy,
+        task="Flower app" if summary.is_app else tally.created.experiment.task.name,
         seed=summary.seed,
         devices=len(summary.devices),
         rounds=summary.rounds,
@@ -132,20 +133,6 @@ def sweep_row(identity: Identity, record: SweepRecord, created: float, *, is_liv
         done=counts["finished"] / max(1, len(record.cells)),
         cells=dict(counts),
         labels=(labels.SIMULATED,) if traits_of(record.runtime).virtual_time else (),
-    )
-
-
-def app_row(identity: Identity, app: AppSummary) -> RunRow:
-    shared = {"run_id", "name", "status", "reason", "runtime", "rounds", "updates", "seconds"}
-    return RunRow(
-        **identity.model_dump(),
-        **app.model_dump(include=shared),
-        kind="app",
-        created=datetime.fromisoformat(app.created),
-        task="Flower app",
-        devices=len(app.devices),
-        done=app.status == "finished",
-        labels=(labels.EMULATED,) if app.emulated else (),
     )
 
 

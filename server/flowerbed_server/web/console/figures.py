@@ -5,13 +5,14 @@ from dataclasses import dataclass
 
 from flowerbed_server.runs import labels
 from flowerbed_server.runs.history import Curve, History, evenly
-from flowerbed_server.runs.measurements import CURVES, for_metric, score_text, unit_of
+from flowerbed_server.runs.measurements import CURVES, REAL, for_metric, score_text, unit_of
 from flowerbed_server.runtime_traits import traits_of
 from flowerbed_server.web.archive.rows import RunRow
 from flowerbed_server.web.console import charts
 from flowerbed_server.web.console.charts import Axis, Chart, Line
 
 MOST_LANES = 30
+MOST_APP_CHARTS = 8
 
 
 @dataclass(frozen=True)
@@ -43,9 +44,22 @@ def score_chart(row: RunRow, history: History | None = None) -> Chart | None:
         [Line(row.name, 0, points, score_text(row.metric, points[-1][1] if points else None))],
         charts.time_axis(seconds, virtual=row.is_simulated),
         unit_of(row.metric),
-        note=f"On all {row.split} data, at the time each model was made.",
+        note=f"{_scored_on(row).capitalize()}, at the time each model was made.",
         rule=(row.chance_score, "chance"),
     )
+
+
+def app_charts(history: History) -> Iterator[Chart]:
+    """Draw a Flower app's metrics, other than its score."""
+    summary, reported = history.summary, history.scores.reported
+    x = charts.count_axis(summary.rounds, "Round")
+    for key in [key for key in reported if key != summary.score_key][:MOST_APP_CHARTS]:
+        curve = Curve()
+        for _, reading in sorted(reported[key].items()):
+            curve.add(reading.round, reading.value)
+        line = Line(summary.name, 0, curve.points)
+        note = "As the app's strategy reported it."
+        yield from filter(None, [charts.line_chart(key, [line], x, REAL, note=note)])
 
 
 def device_charts(history: History) -> Iterator[Chart]:
@@ -91,7 +105,9 @@ def comparison_charts(runs: Sequence[Labelled]) -> Iterator[Chart]:
     groups: dict[object, list[Labelled]] = {}
     for run in runs:
         if run.row.curve:
-            groups.setdefault((run.row.metric, run.row.split, run.row.is_simulated), []).append(run)
+            groups.setdefault(
+                (run.row.metric, _scored_on(run.row), run.row.is_simulated), []
+            ).append(run)
     for alike in groups.values():
         rows = [run.row for run in alike]
         first, seconds = rows[0], max(row.seconds or 0 for row in rows)
@@ -106,10 +122,14 @@ def comparison_charts(runs: Sequence[Labelled]) -> Iterator[Chart]:
                 [Line(r.label, r.colour, [(p[column], p[2]) for p in r.row.curve]) for r in alike],
                 x,
                 unit_of(first.metric),
-                note=f"A line for each run, on all {first.split} data.",
+                note=f"A line for each run, {_scored_on(first)}.",
                 rule=(max(levels, key=first.metric.signed, default=None), "chance"),
             )
             yield from filter(None, [chart])
+
+
+def _scored_on(row: RunRow) -> str:
+    return "as the app reported it" if row.kind == "app" else f"on all {row.split} data"
 
 
 def _time_axis(history: History) -> Axis:

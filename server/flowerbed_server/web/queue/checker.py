@@ -9,9 +9,10 @@ from flowerbed.experiment.loading import load_experiment
 from flowerbed.experiment.settings import Experiment
 from flowerbed.files import locked
 from flowerbed.tasks.speech.synthetic import write_speech_clips
-from flowerbed_server.api.apps.project import check_dependencies, parse_config, read_project
+from flowerbed_server.api.app_runs.preflight import app_preflight
+from flowerbed_server.api.app_runs.project import app_experiment
 from flowerbed_server.api.demo import SYNTHETIC_CLIPS
-from flowerbed_server.api.places import Fleet, Sim, find_place
+from flowerbed_server.api.places import Sim, find_place
 from flowerbed_server.api.plans.planning import Planner
 from flowerbed_server.api.preflight import preflight
 from flowerbed_server.api.preflight_cache import PreflightCache
@@ -20,10 +21,8 @@ from flowerbed_server.api.sweeps.grid import is_sweep_file, load_sweep
 from flowerbed_server.api.sweeps.planning import check_sweep_caps, sweep_plan
 from flowerbed_server.api.sweeps.sweep import Sweep
 from flowerbed_server.fleet.budgets.location import check_location
-from flowerbed_server.fleet.provision.own_code import refuse_capped
 from flowerbed_server.fleet.workspace import Workspace
 from flowerbed_server.narration import Narrator
-from flowerbed_server.runtime_traits import traits_of
 from flowerbed_server.web.lab import Lab
 from flowerbed_server.web.queue import checking
 from flowerbed_server.web.queue.caps import keep_check, work_ahead
@@ -31,7 +30,7 @@ from flowerbed_server.web.queue.checking import CheckRequest, Planned, Verdict
 from flowerbed_server.web.queue.processes import end_with_parent, lab_and_words
 from flowerbed_server.web.queue.screening import Screen
 from flowerbed_server.web.queue.submission import demo_clips
-from flowerbed_server.web.queue.work import WORK, AppWork, Work
+from flowerbed_server.web.queue.work import WORK, Work
 from flowerbed_server.web.refusals import ForbiddenError
 
 
@@ -47,33 +46,30 @@ class _Checker:
     def check(self) -> Planned:
         if self._inventory and not self._plans:
             check_location(Workspace.find(self._inventory))
-        work, checked = self._app() if self._file.name == "pyproject.toml" else self._experiments()
+        work = self._load_app() if self._file.name == "pyproject.toml" else self._load()
+        work = work.with_code_kept(self._folder)
+        if all(each.app for each in work.experiments):
+            work = work.model_copy(update={"app_start": self._given.start or self._file.parent})
+            checked = self._apps(work)
+        else:
+            checked = self._experiments(work)
         (self._folder / WORK).write_text(work.model_dump_json(), "utf-8")
         return checked.model_copy(update={"code": self._screen.found_code})
 
-    def _app(self) -> tuple[Work, Planned]:
-        self._screen.code("A Flower app is code")
-        given, warnings = self._given, list[str]()
-        if given.overrides or traits_of(self._on).virtual_time:
-            raise InputError("A Flower app runs on local or fleet, and takes no --set.")
-        with chdir(self._file.parent):
-            project = read_project(self._file.parent, given.run_config)
-            parse_config(given.node_config, "--node-config")
-        check_dependencies(project, warnings.append)
-        boards = Fleet(self._inventory).boards(given.devices) if self._inventory else ()
-        refuse_capped(boards)
-        names = tuple(board.name for board in boards)
-        app = AppWork(
-            folder=self._file.parent,
-            devices=names or given.devices,
-            run_config=given.run_config,
-            node_config=given.node_config,
+    def _apps(self, work: Work) -> Planned:
+        """There is no plan, since only an app's own code knows what it will do."""
+        place, warnings = find_place(self._on, self._inventory), list[str]()
+        runs = [app_preflight(each, place, warnings.append).created for each in work.experiments]
+        devices = dict.fromkeys(device.name for run in runs for device in run.devices)
+        return Planned(
+            kind="sweep" if work.sweep else "app",
+            name=(work.sweep or work.experiments[0]).name,
+            boards=tuple(devices) if place.workspace else (),
+            warnings=tuple(dict.fromkeys(warnings)),
         )
-        checked = Planned(kind="app", name=project.name, boards=names, warnings=tuple(warnings))
-        return Work(app=app), checked
 
-    def _experiments(self) -> tuple[Work, Planned]:
-        work, place = self._load(), find_place(self._on, self._inventory)
+    def _experiments(self, work: Work) -> Planned:
+        place = find_place(self._on, self._inventory)
         narrator, cache, warnings = Narrator(print), PreflightCache(), list[str]()
         devices = [d.name for each in work.experiments for d in place.choose(each)]
         if work.sweep:
@@ -96,7 +92,7 @@ class _Checker:
                 sweep_plan(planner, work.sweep) if work.sweep else planner.plan(work.experiments[0])
             )
             checked = checked.model_copy(update={"plan": plan.model_dump(mode="json")})
-        return work, checked
+        return checked
 
     def _check_caps(self, planner: Planner, work: Sweep | Experiment) -> tuple[str, ...]:
         caps = (
@@ -107,10 +103,18 @@ class _Checker:
         keep_check(self._folder, caps)
         return caps.warnings
 
+    def _load_app(self) -> Work:
+        self._screen.code("A Flower app is code")
+        given, folder = self._given, self._file.parent
+        self._screen.overrides(given.overrides, given.start or folder)
+        with chdir(given.start or folder):
+            configs = (given.run_config, given.node_config)
+            return Work(experiment=app_experiment(folder, given.devices, *configs, given.overrides))
+
     def _load(self) -> Work:
         given, start = self._given, self._given.start or self._file.parent
         if given.devices or given.run_config or given.node_config:
-            raise InputError("--devices and the configs are for a Flower app. Use --set.")
+            raise InputError("--devices and the configs are for a Flower app's folder. Use --set.")
         self._screen.file(self._file, given.overrides)
         self._screen.overrides(given.overrides, start)
         with chdir(start):
@@ -124,7 +128,7 @@ class _Checker:
                 if work.sweep:
                     raise InputError("A sweep cannot mark its data as synthetic. Use a data set.")
                 self._write_demo_clips()
-        return work.with_code_kept(self._folder)
+        return work
 
     def _write_demo_clips(self) -> None:
         clips = demo_clips(self._lab)

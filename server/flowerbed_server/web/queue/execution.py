@@ -5,7 +5,6 @@ from contextlib import chdir
 from pathlib import Path
 
 from flowerbed.experiment.settings import Experiment
-from flowerbed_server.api.apps.running import run_app
 from flowerbed_server.api.needed_boards import boards_to_run
 from flowerbed_server.api.resuming.settings import with_overrides
 from flowerbed_server.api.running import resume_run, run_experiment
@@ -22,7 +21,7 @@ from flowerbed_server.web.queue.checking import UPLOADS
 from flowerbed_server.web.queue.jobs import Job
 from flowerbed_server.web.queue.screening import Screen
 from flowerbed_server.web.queue.submission import demo_clips
-from flowerbed_server.web.queue.work import AppWork, work_of
+from flowerbed_server.web.queue.work import work_of
 from flowerbed_server.web.users import find_user
 
 
@@ -40,7 +39,8 @@ class _Execution:
         begun = has_begun(out)
         if begun and isinstance(created := next(read_events(out)), RunCreated):
             experiment = created.experiment
-        self._screen.data(experiment := with_overrides(experiment, overrides))
+        if not experiment.app:
+            self._screen.data(experiment := with_overrides(experiment, overrides))
         if begun:
             summary = resume_run(out, overrides=overrides, inventory=self._inventory, say=print)
         else:
@@ -71,25 +71,11 @@ class _Execution:
         status, lines = sweep_ending(record, out)
         return status, " ".join(lines)
 
-    def app(self, app: AppWork) -> tuple[Status, str]:
-        with chdir(app.folder):
-            summary = run_app(
-                app.folder,
-                out=self._out,
-                on=self._job.on,
-                devices=app.devices,
-                run_config=app.run_config,
-                node_config=app.node_config,
-                inventory=self._inventory,
-                say=print,
-            )
-        return summary.status, summary.reason
-
 
 def boards_of(lab: Lab, job: Job) -> tuple[str, ...]:
     """Return those that it needs now: `devices` may count boards, and the inventory may change."""
     work = work_of(lab, job)
-    if work.app or (work.experiment and has_begun(lab.runs / job.run)):
+    if work.experiment and has_begun(lab.runs / job.run):
         return job.boards
     wanted = [experiment.devices for experiment in work.experiments]
     return tuple(boards_to_run(lab.inventory_for(job.on), wanted)[1])
@@ -100,6 +86,7 @@ def execute(lab: Lab, job: Job) -> tuple[Status, str]:
         f"{time.strftime('%Y-%m-%d %H:%M:%S')}: starting {job.title}, in {Path('runs', job.run)}."
     )
     work, execution = work_of(lab, job), _Execution(lab, job)
-    if work.app:
-        return execution.app(work.app)
-    return execution.sweep(work.sweep) if work.sweep else execution.experiment(work.experiments[0])
+    with chdir(work.app_start or "."):
+        if work.sweep:
+            return execution.sweep(work.sweep)
+        return execution.experiment(work.experiments[0])

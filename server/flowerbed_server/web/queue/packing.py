@@ -57,6 +57,8 @@ def _named_by(
                 yield file
                 if key == "base" and not depth:
                     yield from _named_by([*leaves(read_yaml(file))], file.parent, depth + 1)
+        elif key in ("app", "app.folder"):
+            yield from _files_of_app(start / text)
         elif is_own(text):
             for folder in filter(lambda folder: lies_in(folder, text), folders):
                 yield from (folder / name for name in source_files(text, folder, key))

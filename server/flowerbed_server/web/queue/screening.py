@@ -105,6 +105,8 @@ class Screen:
             return
         if not isinstance(value, str | int | float):  # bytes would pass for a path
             self.code(f"{key[:100]} may name code or a file")
+        elif key.partition(".")[0] == "app":
+            self.code("A Flower app is code")
         elif key == "task.data":
             self._data(str(value), start)
         elif key == "start_from":

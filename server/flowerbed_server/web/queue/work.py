@@ -7,6 +7,7 @@ from typing import Literal, Self
 from flowerbed.experiment.settings import Experiment
 from flowerbed.own_code.snapshots import keep, snapshots_of, with_frozen_code
 from flowerbed.values import Value
+from flowerbed_server.api.app_runs.project import resolved, with_app_kept
 from flowerbed_server.api.sweeps.sweep import Sweep
 from flowerbed_server.web.lab import Lab
 from flowerbed_server.web.queue.jobs import Job
@@ -14,20 +15,13 @@ from flowerbed_server.web.queue.jobs import Job
 WORK = "work.json"
 
 
-class AppWork(Value):
-    folder: Path
-    devices: int | tuple[str, ...] | None
-    run_config: tuple[str, ...]
-    node_config: tuple[str, ...]
-
-
 class Work(Value):
-    """One of the three is set."""
+    """It has an experiment, which may be a Flower app, or else a sweep."""
 
     format: Literal[1] = 1
     experiment: Experiment | None = None
     sweep: Sweep | None = None
-    app: AppWork | None = None
+    app_start: Path | None = None  # the current folder of a ServerApp
 
     @property
     def experiments(self) -> list[Experiment]:
@@ -52,7 +46,7 @@ def work_of(lab: Lab, job: Job) -> Work:
 
 
 def _with_code_kept(experiment: Experiment, folder: Path) -> Experiment:
-    experiment = with_frozen_code(experiment)
+    experiment = with_app_kept(with_frozen_code(resolved(experiment)), folder)
     for kind, snapshot in snapshots_of(experiment).items():
         if not (copy := folder / snapshot.reference).exists():
             keep(snapshot, folder)

@@ -7,7 +7,9 @@ from fastapi import APIRouter, Query, Response
 from fastapi.responses import FileResponse
 
 from flowerbed_server.runs import progress
+from flowerbed_server.runs.app_summary import app_summary
 from flowerbed_server.runs.sharing import shareable_summary
+from flowerbed_server.runs.store import is_old_app_folder
 from flowerbed_server.web.access import Viewer, inside
 from flowerbed_server.web.archive import downloads
 from flowerbed_server.web.archive.catalogue import ThisCatalogue
@@ -55,9 +57,10 @@ def read_run(catalogue: ThisCatalogue, user: Viewer, key: str) -> dict[str, Any]
             ]
             return {**found, "cells": listed, "unread": unread}
         if entry.follower is None:
-            return {**found, "summary": entry.app.model_dump(mode="json")} if entry.app else found
+            return found
         history = entry.follower.history(going_on=entry.is_live)
         summary, tally = history.summary, history.tally
+        summary = app_summary(history) if summary.is_app else summary
         if summary.privacy and not may_see_all(user, row):
             summary = shareable_summary(summary)
         now = {
@@ -94,7 +97,7 @@ def compare_runs(catalogue: ThisCatalogue, _: Viewer, keys: Keys) -> Comparison:
 @router.get("/report")
 def report(catalogue: ThisCatalogue, _: Viewer, keys: Keys) -> Response:
     entries = [catalogue.entry(key) for key in keys]
-    if [entry.kind for entry in entries] == ["app"]:  # it cannot be written again
+    if len(entries) == 1 and is_old_app_folder(Path(entries[0].path)):  # only it has the sensors
         page = _own_file(entries[0], "report.html").read_bytes()
     else:
         page = downloads.report_of([entry.path for entry in entries])

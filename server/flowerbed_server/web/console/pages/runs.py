@@ -7,8 +7,8 @@ from fastapi import APIRouter, Query, Request
 from fastapi.responses import HTMLResponse
 from markupsafe import Markup
 
-from flowerbed.metrics import metric_named, value_of
 from flowerbed_server.runs import progress
+from flowerbed_server.runs.caveats import other_metrics
 from flowerbed_server.runs.history import History
 from flowerbed_server.runs.measurements import score_text
 from flowerbed_server.runs.sharing import shareable_dropout
@@ -76,8 +76,6 @@ def run_page(
         body, unread = Markup(), 0
         if entry.record:
             body, unread = _sweep(catalogue, entry, row, offset)
-        elif entry.app:
-            body = fragment("app_body", row=row, app=entry.app)
         elif follower:
             history = follower.history(going_on=entry.is_live)
             # Drawn once, for all who watch.
@@ -123,7 +121,7 @@ def _run(row: RunRow, history: History, *, in_full: bool) -> Markup:
         devices.sort(key=lambda device: -device.privacy.epsilon if device.privacy else 0)
 
     def score_of(device: DeviceTally) -> str:
-        return score_text(summary.metric, value_of(summary.metric, filter(None, [device.score])))
+        return score_text(summary.metric, tally.latest_score_of(device))
 
     return fragment(
         "run_body",
@@ -134,14 +132,14 @@ def _run(row: RunRow, history: History, *, in_full: bool) -> Markup:
         reason=summary.reason if in_full and summary.ended else row.reason,
         devices=devices[:MOST_DEVICES],
         score_of=score_of,
-        other_metrics={
-            metric_named(name).title: score_text(metric_named(name), value)
-            for name, value in summary.metrics.items()
-            if name != summary.metric.name
-        },
+        other_metrics={metric.title: text for metric, text in other_metrics(summary).items()},
         progress=progress,
         dropouts=dropouts,
-        drawn=[*filter(None, [figures.score_chart(row, history)]), *figures.device_charts(history)],
+        drawn=[
+            *filter(None, [figures.score_chart(row, history)]),
+            *figures.app_charts(history),
+            *figures.device_charts(history),
+        ],
         timeline=figures.timeline(history),
         settings=settings_of(tally.created),
     )

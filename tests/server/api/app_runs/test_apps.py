@@ -12,7 +12,7 @@ from flowerbed.protocol.frames import Code, Request
 from flowerbed_client.supervisor.installed_code import setup_for
 from flowerbed_client.worker.wire import WorkerSetup
 from flowerbed_server.api import run_app
-from flowerbed_server.api.apps.project import read_project
+from flowerbed_server.api.app_runs.project import read_project
 from flowerbed_server.runtimes.hosting import laptop_device
 from tests.support.command import flowerbed
 from tests.support.examples import edit, write
@@ -65,36 +65,12 @@ def main(grid, context):
         else:
             replies = grid.send_and_receive(asked, timeout=0.2 if wish == "hang" else 200)
         heard += [r.error.reason if r.has_error() else dict(r.content["said"]) for r in replies]
+    time.sleep(1)  # events are told once they are stored
     (listed,) = pathlib.Path(os.environ["XDG_STATE_HOME"]).glob("**/runs/*.json")
     address = json.loads(listed.read_text())[0]["targets"][0]
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     heard.append(direct.open(f"http://{address}/metrics", timeout=60).read().decode())
     json.dump(heard, open(context.run_config["file"], "w"))
-"""
-OLDER_CLIENT = """\
-from flwr.client import ClientApp, NumPyClient
-
-class Client(NumPyClient):
-    def fit(self, parameters, config):
-        return [parameters[0] + 2], 1, {}
-
-app = ClientApp(client_fn=lambda context: Client().to_client())
-"""
-OLDER_SERVER = """\
-import numpy as np
-from flwr.common import ndarrays_to_parameters
-from flwr.server import ServerApp, ServerAppComponents, ServerConfig
-from flwr.server.strategy import FedAvg
-
-def server_fn(context):
-    strategy = FedAvg(
-        min_fit_clients=1, min_available_clients=1, fraction_evaluate=0,
-        initial_parameters=ndarrays_to_parameters([np.zeros(1)]),
-        evaluate_fn=lambda _, arrays, __: np.savetxt(context.run_config["file"], arrays[0]),
-    )
-    return ServerAppComponents(strategy=strategy, config=ServerConfig(num_rounds=3))
-
-app = ServerApp(server_fn=server_fn)
 """
 
 
@@ -109,7 +85,7 @@ def trial_app(tmp_path, server=SERVER, client=CLIENT):
 
 def test_an_app_gets_flowers_context_and_its_crashes_spare_the_agent(tmp_path):
     wishes = 'wishes="work,poll,raise,die,work,hang,work,kill the agent" far.rate=0.5'
-    options = ["--devices", 1, "-c", wishes, "--node-config", "site='north'"]
+    options = ["--devices", 1, "-c", wishes, "--node-config", "0: site='north'"]
     assert flowerbed("app", "run", trial_app(tmp_path), "--out", tmp_path / "run", *options) == 0
     first, polled, raised, died, _, later, redone, metrics = json.loads(
         (tmp_path / "heard").read_text()
@@ -127,6 +103,7 @@ def test_an_app_gets_flowers_context_and_its_crashes_spare_the_agent(tmp_path):
     summary = json.loads((tmp_path / "run/summary.json").read_text())
     (device,) = summary["devices"]
     assert (summary["status"], summary["updates"], device["errors"]) == ("finished", 5, 3)
+    assert summary["rounds"] == 8 and device["node_config"]["site"] == "north"
     assert device["dropouts_by_reason"] == {"crash": 2, "deadline": 1, "link_lost": 1}
     assert 50e6 < device["peak_rss_bytes"] < 250e6  # no torch
     rows = list(csv.DictReader((tmp_path / "run/messages.csv").read_text().splitlines()))
@@ -137,16 +114,13 @@ def test_an_app_gets_flowers_context_and_its_crashes_spare_the_agent(tmp_path):
     assert "<svg" in page
 
 
-def test_an_app_of_flowers_older_api_runs_and_so_does_its_edit(tmp_path):
-    app = trial_app(tmp_path, OLDER_SERVER, OLDER_CLIENT)
-    summary = run_app(app, out=tmp_path / "first", devices=1)
-    assert (summary.status, summary.rounds, summary.updates) == ("finished", 3, 3)
-    assert float((tmp_path / "heard").read_text()) == 6
-
-    edit(app / "trial/client.py", "class Client", "import absent_thing\nclass Client")
-    summary = run_app(app, out=tmp_path / "second", devices=1)
+def test_an_edit_takes_effect_on_the_next_run(tmp_path):
+    app = trial_app(tmp_path, server=SERVER.partition("    (node,)")[0] + "    pass")
+    assert run_app(app, out=tmp_path / "first", on="sim").status == "finished"
+    edit(app / "trial/client.py", "app = ClientApp()", "import absent_thing")
+    summary = run_app(app, out=tmp_path / "second", on="sim")
     assert summary.status == "failed"
-    assert "absent_thing' (trial/client.py, line 3)" in summary.reason
+    assert "absent_thing' (trial/client.py, line 5)" in summary.reason
 
 
 @pytest.mark.parametrize(
@@ -160,7 +134,9 @@ def test_an_app_of_flowers_older_api_runs_and_so_does_its_edit(tmp_path):
         ("pyproject.toml", "", "", ["-c", "wishe='a'"], "Did you mean 'wishes'"),
         ("pyproject.toml", "", "", ["-c", "wishes"], "--run-config should look like"),
         ("pyproject.toml", "", "", ["-c", f"wishes='{'a' * 40_000}'"], "32,000 characters"),
-        ("pyproject.toml", "", "", ["--on", "sim"], "cannot run on 'sim'"),
+        ("pyproject.toml", "", "", ["--node-config", "2: a=1"], "not a device of this run"),
+        ("pyproject.toml", "", "", ["--set", "privacy.budget=1"], "'privacy' does not apply"),
+        ("pyproject.toml", "", "", ["--set", "app.metric=fit"], "Set app.higher_is_better"),
         ("pyproject.toml", "", "", ["--devices", "0"], "devices"),
     ],
 )

@@ -1,0 +1,1 @@
+"""Runs a Flower app of the user's, and records it as a run."""
