@@ -19,6 +19,9 @@ from flowerbed_server.lineage import EarlierRun
 
 Status = Literal["finished", "stopped", "failed"]
 
+ScoredOn = Literal[Split, "reported"]
+"""A Flower app reports its own scores, of records that only it knows."""
+
 MetricSource = Literal["train", "evaluate", "server"]
 """Of a Flower strategy's metrics: from its nodes' replies of either kind, or its own scoring."""
 
@@ -71,7 +74,7 @@ class RunCreated(_Event):
     environment: dict[str, str] = Field(default_factory=dict)  # versions and hardware
     exposes_records: bool = False  # devices send each record's features and label
     findings: tuple[Finding, ...] = ()  # about the laptop's data
-    evaluation_split: Split = "test"
+    evaluation_split: ScoredOn = "test"
     conditions: tuple[EpsilonCondition, ...] | None = None  # release 0.1.0 recorded none
     warnings: tuple[str, ...] = ()  # about its settings; each is fit to be shared
     metric: Metric = ACCURACY  # that curves, targets and tables are of
@@ -243,7 +246,9 @@ class MessageAnswered(_Event):
     def is_update(self) -> bool:
         return self.category == "train"
 
-    def as_update(self, instruction_id: str, work: Work, idle_since: float) -> UpdateReceived:
+    def as_update(
+        self, instruction_id: str, work: Work, idle_since: float, unix_seconds: float | None = None
+    ) -> UpdateReceived:
         return UpdateReceived(
             at=self.at,
             device=self.device,
@@ -258,6 +263,7 @@ class MessageAnswered(_Event):
             work=work,
             transfer=self.transfer,
             epsilon=None,
+            unix_seconds=unix_seconds,
         )
 
 

@@ -7,10 +7,11 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TypeVar
 
-from flowerbed.experiment.settings import Experiment, Split
+from flowerbed.experiment.settings import Experiment
 from flowerbed.metrics import Metric
 from flowerbed_server.analysis.reading import AnalysedRun, Replicate, Result
 from flowerbed_server.analysis.settings import STRATIFIED, Name, Settings, without
+from flowerbed_server.events import ScoredOn
 from flowerbed_server.runs.labels import Label, labels
 from flowerbed_server.runs.statistics import Convergence, Criteria, convergence
 from flowerbed_server.runs.summary import RunPrivacy
@@ -71,7 +72,7 @@ class Condition:
         return self.runs[0].runtime
 
     @property
-    def split(self) -> Split:
+    def split(self) -> ScoredOn:
         return self.runs[0].split
 
     @property

@@ -185,7 +185,12 @@ def other_metrics(conditions: Iterable[Condition]) -> list[str]:
     """Return the names of the final models' metrics, apart from those that they are judged by."""
     summaries = (result.summary for each in conditions for result in each.counted.values())
     return list(
-        dict.fromkeys(n for each in summaries for n in each.metrics if n != each.metric.name)
+        dict.fromkeys(
+            n
+            for each in summaries
+            for n in each.metrics
+            if n != (each.score_key or each.metric.name)
+        )
     )
 
 

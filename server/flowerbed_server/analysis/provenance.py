@@ -21,6 +21,8 @@ Provenance = dict[Aspect, dict[str, str]]
 
 _SCORES, _TIMES = "so their scores are not comparable", "so their times are not comparable"
 DATA, _RUNTIME = Aspect("data", _SCORES), Aspect("runtime", _TIMES)
+APPS_DATA = "the app's own"
+_SCORE = Aspect("source of the score", _SCORES)
 _TERMS = Aspect("terms of ε", "so their ε are not directly comparable")
 _ENVIRONMENT = {
     "laptop": Aspect("laptop"),
@@ -32,7 +34,10 @@ _ENVIRONMENT = {
 def provenance_of(tally: Tally) -> Provenance:
     created, privacy = tally.created, run_privacy(tally)
     whole = {
-        DATA: created.data_fingerprint or "the boards' own",
+        DATA: APPS_DATA
+        if created.experiment.app
+        else created.data_fingerprint or "the boards' own",
+        **({_SCORE: tally.score_key} if tally.score_key else {}),
         _RUNTIME: created.runtime + (", emulated" if created.emulated else ""),
         **{_ENVIRONMENT.get(k, Aspect(f"{k} version")): v for k, v in created.environment.items()},
         **({_TERMS: epsilon_terms(privacy)} if privacy else {}),

@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 from flowerbed.errors import InputError
 from flowerbed.experiment.loading import load_experiment
-from flowerbed.experiment.settings import Experiment, Split
+from flowerbed.experiment.settings import Experiment
 from flowerbed_server.analysis.provenance import DATA, Provenance, provenance_of
-from flowerbed_server.events import Event, RoundClosed, RunCreated, UpdateReceived
+from flowerbed_server.events import Event, RoundClosed, RunCreated, ScoredOn, UpdateReceived
 from flowerbed_server.runs.history import History, Point, evenly, read_history
 from flowerbed_server.runs.measurements import CURVES
 from flowerbed_server.runs.sharing import shareable_dropout, shareable_reason, shareable_summary
-from flowerbed_server.runs.statistics import CurvePoint
+from flowerbed_server.runs.statistics import CurvePoint, Reading
 from flowerbed_server.runs.store import DATABASE, read_events
 from flowerbed_server.runs.summary import Summary
 from flowerbed_server.runs.sweep_record import Cell, SweepRecord, is_sweep_folder, read_record
@@ -44,6 +44,7 @@ class Result:
     epsilons: dict[int, float]  # by round
     traffic: dict[int, int]  # by round: bytes down and up so far, where all were measured
     device_curves: dict[str, dict[str, list[Point]]]  # by device, then by what is measured
+    reported: dict[str, dict[int, Reading]]  # a Flower app's metrics, by key and round
     confusion: list[list[int]]
     provenance: Provenance
     history: History | None  # only where the report shows each run
@@ -66,7 +67,9 @@ class AnalysedRun:
         return self.cell.flags if self.cell else ()
 
     @property
-    def split(self) -> Split:
+    def split(self) -> ScoredOn:
+        if self.experiment.app:
+            return "reported"
         return (self.result.created if self.result else self.experiment).evaluation_split
 
     @property
@@ -198,6 +201,7 @@ def _read_run(folder: Path, *, in_full: bool) -> AnalysedRun:
             name: {key: history.devices[name].curves[key].points for key in CURVES}
             for name in evenly(list(history.devices), MOST_DEVICE_CURVES)
         },
+        reported=history.scores.reported,
         confusion=history.confusion(),
         provenance=provenance_of(history.tally),
         history=history if in_full else None,

@@ -5,7 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from flowerbed.experiment.flower_app import APP, AppSettings
 from flowerbed.experiment.settings import Experiment
+from flowerbed_server.analysis.provenance import APPS_DATA
 from flowerbed_server.analysis.reading import REPLICATE_KEYS, AnalysedRun
 from flowerbed_server.events import RunCreated
 from flowerbed_server.runs.summary import Absence
@@ -22,7 +24,7 @@ _SHORT = {"privacy.noise_multiplier": "σ", "strategy.alpha": "α"}
 _KINDS = ("data", "runtime", "split", "task.model", "task.partition.kind")
 _BARE = (*_KINDS, "task.name", "strategy.name")
 _ALWAYS_NAMED = (*_KINDS, "without", "task.partition", "privacy", "strategy")
-_CODE = ("task.code", "strategy.code")
+_CODE = ("task.code", "strategy.code", "app.code")
 _IMPLIED = (STRATIFIED, *_CODE)  # named last, since they usually follow from privacy or a name
 _LONGEST_VALUE = 48
 
@@ -73,6 +75,8 @@ def settings_of(runs: Sequence[AnalysedRun]) -> list[Settings]:
             settings["boards"] = ", ".join(device.name for device in hosted.devices)
             shaped = [f"{each.name}: {each.shaping}" for each in hosted.devices if each.shaping]
             settings["shaping"] = "; ".join(shaped) or "none"
+            if run.experiment.app:
+                settings |= flattened({d.name: d.node_config for d in hosted.devices}, "inventory.")
         if absent := absences(run):
             settings["without"] = ", ".join(absent)
         found.append(settings)
@@ -82,6 +86,8 @@ def settings_of(runs: Sequence[AnalysedRun]) -> list[Settings]:
 def stated_settings(experiment: Experiment) -> Settings:
     """Return those that are known before a run begins."""
     dump = experiment.model_dump(mode="json", exclude={"name", "seed", "tracker"})
+    if experiment.app:
+        return _of_app(experiment, experiment.app, dump)
     del dump["task"]["data"]  # the same data may lie elsewhere on another laptop
     del dump["evaluation"]["split"]
     dump["task"].pop("fitted_scaling", None)  # it follows from each seed's training records
@@ -89,6 +95,16 @@ def stated_settings(experiment: Experiment) -> Settings:
     partition |= dict.fromkeys(REPLICATE_KEYS)
     partition["stratified"] = partition["stratified"] is not False  # as all were in 0.1.0
     return dict(flattened(dump))
+
+
+def _of_app(experiment: Experiment, app: AppSettings, dump: dict[str, Any]) -> Settings:
+    """The app stands for its task and its strategy, and its copy's name for its code."""
+    kept = {key: value for key, value in dump.items() if key not in experiment.unused_keys}
+    kept["app"] |= {"folder": None, "id": None, "code": app.folder.name}
+    if app.run_config.get("seed") == experiment.seed:  # it tells replicates apart
+        del kept["app"]["run_config"]["seed"]
+    name = (app.id or APP).rpartition("/")[2]
+    return {"data": APPS_DATA, "task.name": name, "strategy.name": name, **dict(flattened(kept))}
 
 
 def absences(run: AnalysedRun) -> dict[str, Absence]:
@@ -173,10 +189,11 @@ def _name(settings: Settings, named: Sequence[str]) -> Name:
     privacy = [key for key in named if within(key, "privacy")]
     strategy = [key for key in named if within(key, "strategy") and key != "strategy.name"]
     rest = [key for key in named if not within(key, "privacy", "strategy")]
+    lacking = "privacy not accounted" if "app.code" in settings else "no privacy"
     return Name(
         setting=joined(*words(rest)),
         strategy=" ".join(words(["strategy.name", *strategy])),
-        privacy="no privacy" if privacy and not _is_private(settings) else " ".join(words(privacy)),
+        privacy=lacking if privacy and not _is_private(settings) else " ".join(words(privacy)),
         keys=tuple(key for key in named if key in settings),
     )
 
@@ -195,4 +212,5 @@ def _word(key: str, value: str) -> str:
         return value
     section, _, rest = key.partition(".")
     short = rest if section in ("strategy", "privacy", "training", "task") else key
+    short = short.removeprefix("app.run_config.")
     return f"{_SHORT.get(key, short)}={value}"

@@ -105,8 +105,8 @@ def read_study(paths: Sequence[Path], **options: Unpack[Options]) -> Study:
     warnings += provenance.warnings([result.provenance for result in results])
     pairs = list(zip(runs, settings_of(runs), strict=True))
     criteria: dict[AnalysedRun, Criteria] = {}
-    groups = grouped(pairs, lambda pair: without(pair[1]))
     metrics = _metrics(runs)
+    groups = grouped(pairs, lambda pair: (without(pair[1]), metrics[pair[0]]))
     for alike in grouped(pairs, lambda pair: (problem(pair[1]), metrics[pair[0]])):
         members = [run for run, _ in alike]
         criteria |= dict.fromkeys(members, _criteria(members, metrics[members[0]], given, warnings))
@@ -129,16 +129,21 @@ def problem(settings: Settings) -> Hashable:
 
 
 def _metrics(runs: Sequence[AnalysedRun]) -> dict[AnalysedRun, Metric]:
-    """A cell that has not begun takes its metric from a like one that has."""
+    """A cell that has not begun, or an app without a score, takes that of a like run."""
 
-    def asked(run: AnalysedRun) -> tuple[str, str | None]:
+    def asked(run: AnalysedRun) -> tuple[str | None, str | None]:
+        if app := run.experiment.app:
+            return app.id, app.metric
         return run.experiment.task.name, run.experiment.evaluation.metric
 
-    known = {asked(run): run.result.created.metric for run in runs if run.result}
-    return {
+    own = {
         run: run.result.created.metric
-        if run.result
-        else known.get(asked(run), metric_named(asked(run)[1] or ACCURACY.name))
+        for run in runs
+        if run.result and (run.result.summary.score_key or not run.experiment.app)
+    }
+    known = {asked(run): metric for run, metric in own.items()}
+    return {
+        run: own.get(run) or known.get(asked(run), metric_named(asked(run)[1] or ACCURACY.name))
         for run in runs
     }
 

@@ -11,6 +11,7 @@ from flowerbed_server.reports import page
 from flowerbed_server.reports.export import DEFAULT_FORMATS, export
 from flowerbed_server.reports.export.columns import in_order
 from flowerbed_server.reports.export.tidy import sheets
+from flowerbed_server.runs.store import is_old_app_folder
 
 if TYPE_CHECKING:
     import pandas
@@ -33,7 +34,9 @@ def write_report(
 ) -> Path:
     """Do as `flowerbed report` does, and return the file."""
     paths = _paths(folders)
-    default = paths[0] / "report.html" if len(paths) == 1 else Path("comparison.html")
+    # Only the page that release 0.1.0 wrote for a Flower app has its sensors' readings.
+    name = "report-new.html" if is_old_app_folder(paths[0]) else "report.html"
+    default = paths[0] / name if len(paths) == 1 else Path("comparison.html")
     file = Path(out).expanduser() if out else default
     # This also keeps a typing error from overwriting run.db or a model.
     if file.suffix.lower() not in (".html", ".htm") or file.is_dir():

@@ -34,7 +34,7 @@ def score_by_cost(panel: Panel) -> list[Plot]:
         (_EPSILON_AXIS, 1),
         lambda run: run.epsilons,
         "ε counts the updates received when each model was made.",
-        lacking="not private",
+        lacking="not accounted" if panel.conditions[0].experiment.app else "not private",
     )
     by_bytes = score_plot(
         panel,

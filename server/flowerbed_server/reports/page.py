@@ -137,5 +137,8 @@ def _titles(study: Study) -> list[str]:
 
 
 def _settings(history: History) -> str:
-    experiment = history.tally.created.experiment.model_dump(mode="json", exclude_none=True)
-    return yaml.safe_dump(experiment, sort_keys=False, allow_unicode=True, default_flow_style=False)
+    experiment = history.tally.created.experiment
+    shown = experiment.model_dump(mode="json", exclude_none=True, exclude=experiment.unused_keys)
+    if experiment.app:
+        shown["app"]["folder"] = f"own/{experiment.app.folder.name}"
+    return yaml.safe_dump(shown, sort_keys=False, allow_unicode=True, default_flow_style=False)

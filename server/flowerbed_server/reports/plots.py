@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from flowerbed.experiment.settings import Split
 from flowerbed.metrics import Metric
 from flowerbed_server.analysis.conditions import Condition
 from flowerbed_server.analysis.measures import measures_of, over_seeds, trials
 from flowerbed_server.analysis.reading import Result
+from flowerbed_server.events import ScoredOn
 from flowerbed_server.reports import charts
 from flowerbed_server.reports.charts import LineChart, Series
 from flowerbed_server.reports.panels import Panel, scored
@@ -121,7 +121,7 @@ def drawable(plots: Iterable[Plot], *, bands: bool = True) -> list[Plot]:
     return [replace(plot, series=series) for plot in plots if (series := lines(plot))]
 
 
-def score_label(metric: Metric, split: Split) -> str:
+def score_label(metric: Metric, split: ScoredOn) -> str:
     return unit_of(metric).label(score_title(metric, split))
 
 

@@ -10,11 +10,13 @@ from flowerbed_server.analysis.conditions import Condition, grouped
 from flowerbed_server.reports import charts
 from flowerbed_server.reports.charts import Dash, LineChart, Series
 from flowerbed_server.reports.plots import Plot, chance_line, score_label
+from flowerbed_server.runs.caveats import scored_on
 from flowerbed_server.runs.history import Curve, History, Point, evenly
 from flowerbed_server.runs.labels import (
     Label,
     epsilon_terms,
     labels,
+    lack_of_epsilon,
     marked_epsilon,
 )
 from flowerbed_server.runs.measurements import (
@@ -36,6 +38,7 @@ from flowerbed_server.wording import ABSENT
 MOST_CURVES = len(charts.COLOURS)
 MOST_TIMELINE_ROWS = 40
 MOST_BARS = 60
+MOST_APP_METRICS = 12
 MOST_TABULATED_CLASSES = 20
 MOST_DETAILED_RUNS = 6  # past this, a comparison leaves out each device's curves
 
@@ -118,7 +121,7 @@ def score_figures(runs: Sequence[ReportedRun]) -> list[Figure]:
         Figure(
             f"{score_label(metric, split)} against time",
             drawn(lambda at, _: at / unit, label, seconds / unit),
-            f"On all {split} data, at the time each model was made. {dotted}",
+            f"{scored_on(split).capitalize()}, at the time each model was made. {dotted}",
         ),
         Figure(
             f"{score_label(metric, split)} against updates",
@@ -167,12 +170,26 @@ def _bar(device: DeviceSummary | None, source: str, unit: Unit) -> tuple[float, 
 def _epsilon_note(runs: Sequence[ReportedRun]) -> str:
     summaries = {run.title: run.history.summary for run in runs}
     terms = {
-        title: epsilon_terms(summary.privacy) if summary.privacy else "not private"
+        title: epsilon_terms(summary.privacy) if summary.privacy else lack_of_epsilon(summary)
         for title, summary in summaries.items()
     }
     shared = set(terms.values())
     note = shared.pop() if len(shared) == 1 else "; ".join(f"{k}: {v}" for k, v in terms.items())
     return f"{note}."
+
+
+def app_figures(history: History) -> list[Figure]:
+    """Draw each metric of a Flower app's strategy."""
+    figures = []
+    for key, readings in list(history.scores.reported.items())[:MOST_APP_METRICS]:
+        curve = Curve()
+        for _, reading in sorted(readings.items()):
+            curve.add(reading.round, reading.value)
+        if curve.points:
+            series = [Series(curve.points, charts.COLOURS[0])]
+            chart = LineChart(series, "Round", history.summary.rounds, from_zero=False)
+            figures.append(Figure(key, chart.svg()))
+    return figures
 
 
 def curve_figures(history: History) -> list[Figure]:

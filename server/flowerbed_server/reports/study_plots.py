@@ -151,7 +151,8 @@ def device_plots(condition: Condition, *, bands: bool = True) -> list[Plot]:
         plot = Plot(kind, str(condition.name), x_label, y_label, series, [condition], note.strip())
         if key == "score":
             curves = [[(m.seconds, m.score) for m in t.result.curve] for t in scored(condition)]
-            label, bounds = f"all {condition.split} data", measurement.unit.bounds
+            label = "the app's score" if condition.experiment.app else f"all {condition.split} data"
+            bounds = measurement.unit.bounds
             series.append(mean_series(label, charts.INK, curves, unit, scale, bounds))
             chance, dotted = chance_of([condition])
             plot = replace(plot, y_label=score_label(metric, condition.split), chance=chance)

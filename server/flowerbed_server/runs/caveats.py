@@ -3,8 +3,8 @@
 import shlex
 from pathlib import Path
 
-from flowerbed.experiment.settings import Split
 from flowerbed.metrics import Metric, metric_named
+from flowerbed_server.events import ScoredOn
 from flowerbed_server.runs.labels import (
     Label,
     condition_notes,
@@ -19,12 +19,16 @@ from flowerbed_server.wording import counted, duration, some_of
 _MOST_METRICS = 30
 
 
-def score_name(metric: Metric, split: Split) -> str:
+def score_name(metric: Metric, split: ScoredOn) -> str:
     return f"validation {metric.noun}" if split == "validation" else metric.noun
 
 
-def score_title(metric: Metric, split: Split) -> str:
+def score_title(metric: Metric, split: ScoredOn) -> str:
     return f"Validation {metric.noun}" if split == "validation" else metric.title
+
+
+def scored_on(split: ScoredOn) -> str:
+    return "as the app reported it" if split == "reported" else f"on all {split} data"
 
 
 def other_metrics_line(summary: Summary) -> str | None:

@@ -183,6 +183,10 @@ def _total_notes(runs: Iterable[RunPrivacy]) -> list[str]:
     ]
 
 
+def lack_of_epsilon(summary: Summary) -> str:
+    return "not accounted" if summary.is_app else "not private"
+
+
 def marked_epsilon(privacy: DevicePrivacy) -> str:
     return epsilon_text(privacy.epsilon) + ("" if privacy.confirmed else "*")
 

@@ -89,6 +89,7 @@ def _opening(old: _Summary, folder: Path) -> Iterator[events.Event]:
         devices=tuple(events.Participant(**each.model_dump(include=kept)) for each in old.devices),
         classes=(),
         data_fingerprint=None,
+        evaluation_split="reported",
         environment={"flowerbed": "0.1.0"},
         warnings=(_WARNING,),
     )

@@ -10,14 +10,14 @@ from pydantic import Field, create_model
 from flowerbed.experiment.budgets import upload_epsilon
 from flowerbed.experiment.flower_app import APP
 from flowerbed.experiment.profiles import Tier
-from flowerbed.experiment.settings import PrivacySettings, Split, StopSettings
+from flowerbed.experiment.settings import PrivacySettings, StopSettings
 from flowerbed.metrics import ACCURACY, LOSS, Metric, chance_of, metrics_of, never_predicted
 from flowerbed.privacy.conditions import EpsilonCondition, delta_warning
 from flowerbed.privacy.releases import Accountant, NoiseSource, PrivacyUnit, Release
 from flowerbed.protocol.measures import Reason
 from flowerbed.strategy import Finding
 from flowerbed.values import Value
-from flowerbed_server.events import Event, RunCreated, Status
+from flowerbed_server.events import Event, RunCreated, ScoredOn, Status
 from flowerbed_server.lineage import EarlierRun, cost_of
 from flowerbed_server.runs.measurements import OF_UPDATE
 from flowerbed_server.runs.statistics import (
@@ -158,7 +158,7 @@ class Summary(Value):
     rounds: int
     updates: int
     discarded_by_reason: dict[str, int]
-    evaluation_split: Split = "test"  # the records that every score is of
+    evaluation_split: ScoredOn = "test"  # the records that every score is of
     accuracy: float | None  # of the final model on all that split; None without a complete score
     loss: float | None
     metric: Metric = ACCURACY  # of `score`, `chance_score` and `convergence`

@@ -64,6 +64,7 @@ def app_preflight(experiment: Experiment, place: Chooser, say: Say) -> NewAppRun
         devices=tuple(devices),
         classes=(),
         data_fingerprint=None,
+        evaluation_split="reported",
         environment=laptop_environment(),
         warnings=(_VIRTUAL_WORK,) * place.traits.virtual_time,
     )

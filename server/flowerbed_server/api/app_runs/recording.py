@@ -1,6 +1,7 @@
 """Turns a Flower app's messages, and what its strategies do, into a run's events."""
 
 import threading
+import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
@@ -34,11 +35,17 @@ class Recorder:
     """
 
     def __init__(
-        self, app: AppSettings, journal: BackgroundJournal, now: Callable[[], float]
+        self,
+        app: AppSettings,
+        journal: BackgroundJournal,
+        now: Callable[[], float],
+        *,
+        virtual: bool,
     ) -> None:
         self.has_replies = False
         self.last_error: str | None = None
         self._app, self._journal, self._now = app, journal, now
+        self._virtual = virtual
         self._lock = threading.RLock()
         self._began_at: float | None = None
         self._asked: dict[str, _Asked] = {}
@@ -214,7 +221,11 @@ class Recorder:
         if answer is None:
             return
         if answer.is_update and work:
-            self._journal.record(answer.as_update(key, work, self._answered_at.get(device, 0.0)))
+            idle_since, unix = (
+                self._answered_at.get(device, 0.0),
+                None if self._virtual else time.time(),
+            )
+            self._journal.record(answer.as_update(key, work, idle_since, unix))
         self._answered_at[device], self.has_replies = answer.at, True
 
     def _failed(self, failed: Failed) -> None:

@@ -96,7 +96,7 @@ def start_app(
         grid, targets = hosted or hosting.enter_context(_hosted(new, folder, place, say))
         observing = observed_journal(new.created, store, place, targets, observers, say, metrics)
         with observing as observed, (journal := BackgroundJournal(observed)).committing():
-            recorder = Recorder(new.settings, journal, grid.now)
+            recorder = Recorder(new.settings, journal, grid.now, virtual=place.traits.virtual_time)
             with grid.listening(recorder):
                 status, reason = _serve(new, grid, recorder, journal)
                 ended = RunEnded(at=recorder.at, status=status, reason=reason)

@@ -7,9 +7,9 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from flowerbed.experiment.settings import Split
 from flowerbed.metrics import ACCURACY, BUILT_IN, Metric
 from flowerbed_server.cli.views.tables import plain_table
+from flowerbed_server.events import ScoredOn
 from flowerbed_server.runs.caveats import (
     messages_line,
     other_metrics_line,
@@ -43,7 +43,7 @@ _SHORT_TITLES = {"accuracy": "Acc.", "macro_f1": "F1"}
 _STYLES = {"finished": "bold green", "stopped": "bold yellow", "failed": "bold red"}
 
 
-def score_heading(metric: Metric, split: Split) -> str:
+def score_heading(metric: Metric, split: ScoredOn) -> str:
     title = metric.title[:6] if metric.name in BUILT_IN else "Score"
     return "Val." if split == "validation" else _SHORT_TITLES.get(metric.name, title)
 

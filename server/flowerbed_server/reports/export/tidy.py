@@ -24,7 +24,7 @@ from flowerbed_server.analysis.measures import (
     trials,
 )
 from flowerbed_server.analysis.provenance import in_words
-from flowerbed_server.analysis.reading import AnalysedRun
+from flowerbed_server.analysis.reading import AnalysedRun, Result
 from flowerbed_server.analysis.study import Study
 from flowerbed_server.energy.record import energy_of
 from flowerbed_server.reports.cost_plots import joules_by_round
@@ -222,6 +222,14 @@ def _estimates(study: Study) -> Iterator[Fields]:
                 yield {**row, **asdict(found), **shared}
 
 
+def _of_an_app(result: Result) -> Iterator[tuple[str, Fields]]:
+    for key, readings in result.reported.items():
+        for _, reading in sorted(readings.items()):
+            yield "app_metrics", {"metric": key, **reading._asdict()}
+    for category, totals in result.summary.messages.items():
+        yield "message_totals", {"type": category, **totals.model_dump()}
+
+
 def _rows_of(condition: Condition, run: AnalysedRun) -> Iterator[tuple[str, Fields]]:
     who: Fields = {"condition": str(condition.name), "seed": run.experiment.seed}
     who |= {"run": run.folder.name, "status": run.status, "counted": condition.counts(run)}
@@ -271,6 +279,7 @@ def _rows_of(condition: Condition, run: AnalysedRun) -> Iterator[tuple[str, Fiel
         score = {exported_name("score", metric): model.score}
         spent = {name: by_round.get(model.round) for name, by_round in costs.items()}
         yield "scores", {**who, **place, **score, **terms, **spent}
+    yield from ((sheet, who | row | terms) for sheet, row in _of_an_app(result))
     classes = result.created.classes
     for true, counts in zip(classes, result.confusion, strict=False):
         for predicted, count in zip(classes, counts, strict=False):

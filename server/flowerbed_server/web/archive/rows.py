@@ -4,10 +4,9 @@ from collections import Counter
 from datetime import UTC, datetime
 from typing import Literal
 
-from flowerbed.experiment.settings import Split
 from flowerbed.metrics import ACCURACY, Metric
 from flowerbed.values import Value
-from flowerbed_server.events import Status
+from flowerbed_server.events import ScoredOn, Status
 from flowerbed_server.runs import labels, progress
 from flowerbed_server.runs.caveats import score_title
 from flowerbed_server.runs.history import History, evenly
@@ -53,7 +52,7 @@ class RunRow(Identity):
     waiting: str | None = None  # for whom, while it runs
     cells: dict[str, int] | None = None  # a sweep's, by status
     metric: Metric = ACCURACY
-    split: Split = "test"
+    split: ScoredOn = "test"
     score: float | None = None  # of the final model, or the latest one while it runs
     score_name: str = ""
     score_text: str = ABSENT

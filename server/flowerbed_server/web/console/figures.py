@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from flowerbed_server.runs import labels
+from flowerbed_server.runs.caveats import scored_on
 from flowerbed_server.runs.history import Curve, History, evenly
 from flowerbed_server.runs.measurements import CURVES, REAL, for_metric, score_text, unit_of
 from flowerbed_server.runtime_traits import traits_of
@@ -44,7 +45,7 @@ def score_chart(row: RunRow, history: History | None = None) -> Chart | None:
         [Line(row.name, 0, points, score_text(row.metric, points[-1][1] if points else None))],
         charts.time_axis(seconds, virtual=row.is_simulated),
         unit_of(row.metric),
-        note=f"{_scored_on(row).capitalize()}, at the time each model was made.",
+        note=f"{scored_on(row.split).capitalize()}, at the time each model was made.",
         rule=(row.chance_score, "chance"),
     )
 
@@ -105,9 +106,7 @@ def comparison_charts(runs: Sequence[Labelled]) -> Iterator[Chart]:
     groups: dict[object, list[Labelled]] = {}
     for run in runs:
         if run.row.curve:
-            groups.setdefault(
-                (run.row.metric, _scored_on(run.row), run.row.is_simulated), []
-            ).append(run)
+            groups.setdefault((run.row.metric, run.row.split, run.row.is_simulated), []).append(run)
     for alike in groups.values():
         rows = [run.row for run in alike]
         first, seconds = rows[0], max(row.seconds or 0 for row in rows)
@@ -122,14 +121,10 @@ def comparison_charts(runs: Sequence[Labelled]) -> Iterator[Chart]:
                 [Line(r.label, r.colour, [(p[column], p[2]) for p in r.row.curve]) for r in alike],
                 x,
                 unit_of(first.metric),
-                note=f"A line for each run, {_scored_on(first)}.",
+                note=f"A line for each run, {scored_on(first.split)}.",
                 rule=(max(levels, key=first.metric.signed, default=None), "chance"),
             )
             yield from filter(None, [chart])
-
-
-def _scored_on(row: RunRow) -> str:
-    return "as the app reported it" if row.kind == "app" else f"on all {row.split} data"
 
 
 def _time_axis(history: History) -> Axis:

@@ -11,7 +11,15 @@ import safetensors.numpy
 
 from flowerbed.errors import InputError
 from flowerbed.experiment.flower_app import AppSettings
-from flowerbed_server.api import load_run, load_sweep, read_events, resume_sweep, run_app, run_sweep
+from flowerbed_server.api import (
+    load_results,
+    load_run,
+    load_sweep,
+    read_events,
+    resume_sweep,
+    run_app,
+    run_sweep,
+)
 from flowerbed_server.api.app_runs.preflight import app_preflight
 from flowerbed_server.api.app_runs.project import app_experiment
 from flowerbed_server.api.places import Fleet
@@ -161,6 +169,9 @@ def test_a_killed_run_keeps_what_it_measured_and_says_how_to_run_it_anew(tmp_pat
     killed = load_run(out)
     assert (killed.summary.ended, killed.summary.updates, len(killed.curve)) == (False, 4, 2)
     assert [file.name for file in out.glob("checkpoints/*")] == ["model-2.safetensors"]
+    assert flowerbed("report", out) == 0
+    page = (out / "report.html").read_text()
+    assert "evaluate/gap" in page and "not accounted" in page and "not private" not in page
     assert flowerbed("resume", out) == 2
     assert f"flowerbed run {out}/experiment.yaml --on sim" in capsys.readouterr().err
     shutil.rmtree(tmp_path / "app")
@@ -170,6 +181,7 @@ def test_a_killed_run_keeps_what_it_measured_and_says_how_to_run_it_anew(tmp_pat
     ]
 
 
+@pytest.mark.filterwarnings("ignore:An app's virtual")
 def test_a_sweep_varies_run_config_and_seed_and_keeps_its_code(tmp_path, monkeypatch):
     monkeypatch.setattr("flowerbed_server.api.outputs.write_page", lambda *_, **__: None)
     app, out = counted_app(tmp_path), tmp_path / "study"
@@ -184,6 +196,13 @@ def test_a_sweep_varies_run_config_and_seed_and_keeps_its_code(tmp_path, monkeyp
     for rate, seed in [(0.25, 1), (0.5, 1), (0.5, 2)]:
         cell = load_run(out / f"cells/rate{rate}-seed{seed}")
         assert cell.summary.accuracy == pytest.approx(score(rate, seed))
+    sheets = load_results(out)
+    means = sheets["estimates"].query("measure == 'accuracy' and device.isna()")
+    assert dict(zip(means.condition, means["mean"], strict=True)) == pytest.approx(
+        {f"rate={rate}, trial": (score(rate, 1) + score(rate, 2)) / 2 for rate in (0.25, 0.5)}
+    )
+    assert len(sheets["app_metrics"].query("metric == 'evaluate/gap'")) == 4 * 3
+    assert sheets["runs"].highest_epsilon.isna().all()
     assert run_sweep(load_sweep(file), out=out, on="sim") == record
 
     shutil.rmtree(cell.folder)
@@ -244,6 +263,9 @@ def test_a_folder_of_the_first_release_opens_with_the_figures_that_it_had(tmp_pa
         assert after == after | before
     assert new == new | old
     shutil.copytree(OLD_RUN, tmp_path / "old")
+    write(tmp_path / "old/report.html", "As it was written.")
+    assert flowerbed("report", tmp_path / "old") == 0
+    assert (tmp_path / "old/report.html").read_text() == "As it was written."
     edit(tmp_path / "old/messages.csv", "device-1,train", "device-9,train")
     with pytest.raises(InputError, match="damaged"):
         load_run(tmp_path / "old")
