@@ -1,11 +1,13 @@
 """A process that runs the cells named on its standard input, and stops when that closes."""
 
+import logging
 import os
 import queue
 import signal
 import sys
 import threading
 
+from flowerbed.protocol.flower import quiet_flower
 from flowerbed_server.api.sweeps.cell import run_cell
 from flowerbed_server.api.sweeps.cluster.visit import run_on_node
 from flowerbed_server.api.sweeps.jobs import CellJob
@@ -20,7 +22,8 @@ def main() -> None:
     threading.Thread(target=_listen, args=(job_pipe, jobs), daemon=True).start()
     while line := jobs.get():
         job = CellJob.model_validate_json(line)
-        result = run_on_node(job, job.away) if job.away else run_cell(job)
+        with quiet_flower(logging.WARNING):  # or an app's rounds would bury the sweep's lines
+            result = run_on_node(job, job.away) if job.away else run_cell(job)
         try:
             print(result.model_dump_json(), file=results, flush=True)
         except BrokenPipeError:  # the sweep was killed, and the run is stored
