@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from flowerbed.errors import InputError
+from flowerbed.experiment.flower_app import HAS_NO_TASK
 from flowerbed.experiment.profiles import MAX_PROFILES, Profile, ProfileFile
 from flowerbed.protocol.measures import DeviceInfo, Reason
 from flowerbed_server.events import (
@@ -68,6 +69,8 @@ def fit_twin(folder: Path | str) -> Twin:
     events = read_events(Path(folder).expanduser(), peaks_only=True)
     run = next(events)
     assert isinstance(run, RunCreated)
+    if run.experiment.app:
+        raise InputError(HAS_NO_TASK)
     if entry_of(name := run.experiment.strategy.name).varies_work:
         raise InputError(
             f"Under {name} each update has its own batches or model, so its times give no board's "
