@@ -106,10 +106,13 @@ def test_a_flower_app_runs_unless_the_board_has_a_cap(lab):
     app, agent = lab.examples / "numpy-app", agent_property(lab.board, "MainPID")
     alone = "FedAvg(min_train_nodes=1, min_evaluate_nodes=1, min_available_nodes=1)"
     edit(app / "linear/server_app.py", "FedAvg()", alone)
+    edit(app / "linear/client_app.py", '"count": 0}', '"count": context.node_config["first"]}')
+    lab.describe("one", flowerbed_node_config={"first": 100})
     lab.flowerbed("app", "run", app, "--on=fleet", "--out=app")
     np.testing.assert_allclose(np.load(lab.workspace / "linear.npy"), [2, -1, 0.5], atol=0.1)
     summary = lab.summary("app")
     assert (summary["emulated"], summary["devices"]["one"]["replies"]) == (False, 6)
+    assert summary["metrics"]["evaluate/messages-seen"] == 106
     assert len(installed(lab)) == 1
 
     edit(app / "linear/client_app.py", "    seen = ", "    __import__('os').abort()\n    seen = ")

@@ -26,6 +26,7 @@ _BARE = (*_KINDS, "task.name", "strategy.name")
 _ALWAYS_NAMED = (*_KINDS, "without", "task.partition", "privacy", "strategy")
 _CODE = ("task.code", "strategy.code", "app.code")
 _IMPLIED = (STRATIFIED, *_CODE)  # named last, since they usually follow from privacy or a name
+_OF_THE_STRATEGY = ("strategy", "app.run_config")  # conditions that differ in these share a plot
 _LONGEST_VALUE = 48
 
 
@@ -187,8 +188,8 @@ def _name(settings: Settings, named: Sequence[str]) -> Name:
         return [_word(key, settings[key]) for key in keys if key in settings]
 
     privacy = [key for key in named if within(key, "privacy")]
-    strategy = [key for key in named if within(key, "strategy") and key != "strategy.name"]
-    rest = [key for key in named if not within(key, "privacy", "strategy")]
+    strategy = [key for key in named if within(key, *_OF_THE_STRATEGY) and key != "strategy.name"]
+    rest = [key for key in named if not within(key, "privacy", *_OF_THE_STRATEGY)]
     lacking = "privacy not accounted" if "app.code" in settings else "no privacy"
     return Name(
         setting=joined(*words(rest)),

@@ -12,9 +12,11 @@ from flowerbed_server.web.queue import jobs, processes
 from flowerbed_server.web.queue.execution import boards_of, execute
 from flowerbed_server.web.queue.packing import packed
 from flowerbed_server.web.queue.screening import Screen
+from flowerbed_server.web.queue.work import work_of
 from flowerbed_server.web.refusals import ForbiddenError
 from tests.support.command import flowerbed
 from tests.support.local_fleet import free_port
+from tests.support.pages import ROOT
 from tests.support.service import SmallLab, check_in_this_process
 
 SECRET = "swordfish"
@@ -200,6 +202,16 @@ def test_the_right_to_code_does_not_list_folders_and_an_admin_has_neither(small)
             small.client("adele").post("/api/v1/folders", json={"path": str(folder)}).status_code
             == 400
         )
+
+
+def test_a_sweep_over_an_app_is_sent_with_the_apps_code(small):
+    sent = packed(ROOT / "examples/numpy-app-rates.yaml", ())
+    answer = small.client("cody").post("/api/v1/jobs", json=sent)
+    assert answer.is_success, answer.text
+    job = jobs.find_job(small.lab, answer.json()["id"])
+    apps = [each.app for each in work_of(small.lab, job).experiments]
+    assert [app.run_config["learning-rate"] for app in apps] == [0.02, 0.1]
+    assert apps[0].folder.is_relative_to(job.folder(small.lab)) and job.code
 
 
 def test_every_shipped_experiment_passes_for_a_member(small, tmp_path, monkeypatch):

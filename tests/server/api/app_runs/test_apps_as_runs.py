@@ -199,7 +199,7 @@ def test_a_sweep_varies_run_config_and_seed_and_keeps_its_code(tmp_path, monkeyp
     sheets = load_results(out)
     means = sheets["estimates"].query("measure == 'accuracy' and device.isna()")
     assert dict(zip(means.condition, means["mean"], strict=True)) == pytest.approx(
-        {f"rate={rate}, trial": (score(rate, 1) + score(rate, 2)) / 2 for rate in (0.25, 0.5)}
+        {f"trial rate={rate}": (score(rate, 1) + score(rate, 2)) / 2 for rate in (0.25, 0.5)}
     )
     assert len(sheets["app_metrics"].query("metric == 'evaluate/gap'")) == 4 * 3
     assert sheets["runs"].highest_epsilon.isna().all()
