@@ -138,6 +138,20 @@ def by_hand(grid, context):
         given.extend(grid.send_and_receive(asked, timeout=context.run_config["timeout"]))
     return model
 
+def twice(grid, context):
+    FedAvg().start(grid, ArrayRecord([np.zeros(2)]), 2)
+    return plain(grid, context)
+
+def polling(grid, context):
+    config = ConfigRecord({"server-round": 1})
+    content = RecordDict({"arrays": ArrayRecord([np.zeros(2)]), "config": config})
+    waiting = grid.push_messages([Message(content, node, "train") for node in grid.get_node_ids()])
+    while len(given) < 8:
+        for reply in grid.pull_messages(waiting):
+            given.append(reply)
+            waiting += grid.push_messages([Message(content, reply.metadata.src_node_id, "train")])
+    return np.zeros(2)
+
 app = ServerApp()
 
 @app.main()

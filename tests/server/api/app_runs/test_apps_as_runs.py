@@ -83,6 +83,22 @@ def test_counts_metrics_and_model_are_flowers_own(run, tmp_path, kind, failing, 
         assert summary.accuracy is None  # its accuracy is in percent
 
 
+def test_a_second_strategy_counts_on_from_the_first(run, tmp_path):
+    summary = run("kind='twice'")
+    assert (summary.rounds, summary.updates) == (2 + 3, 3 * 5)
+    own = flowers_count(tmp_path)["metrics"]["server/accuracy"]
+    curve = load_run(tmp_path / "run").curve
+    assert {str(point.round - 2): point.score for point in curve} == own
+
+
+def test_an_app_that_polls_has_a_round_for_each_update_that_it_takes(run):
+    settings = ["simulation.profiles={a: {epoch_seconds: 4000}, b: {epoch_seconds: 10000}}"]
+    summary = run("kind='polling' cpu=0.02", devices=["a", "b"], overrides=settings)
+    fast, slow = summary.devices
+    assert (summary.rounds, fast.updates, slow.updates) == (8, 6, 2)
+    assert slow.mean_staleness == 2.5
+
+
 def test_queries_are_counted_and_each_node_has_its_own_config(run, tmp_path):
     configs = ["1: site='south' own=1", "site='north'", "device-3:site='east'"]
     summary = run("kind='by_hand'", node_config=configs)
