@@ -6,10 +6,12 @@ import tempfile
 from pathlib import Path
 
 from flowerbed.experiment.loading import experiment_yaml
+from flowerbed.privacy.conditions import EpsilonCondition
 from flowerbed.protocol.instructions import Score
 from flowerbed.protocol.measures import DeviceInfo, Transfer
 from flowerbed_server import events
 from flowerbed_server.analysis.study import read_study
+from flowerbed_server.lineage import EarlierRun, Guarantee
 from flowerbed_server.reports.headline_tables import headline_tables
 from flowerbed_server.reports.result_tables import result_tables
 from flowerbed_server.runs.sweep_record import Cell, SweepRecord
@@ -42,6 +44,18 @@ def scripted(percents, *, pace=10, every=1, lag=0, info=BOARD, status="finished"
             scores = {"fast": (fast, 100 - fast), "slow": (slow, 100 - slow)}
             history += [made.evaluated(at, version, classes=len(fields["classes"]), **scores)]
     return [*history, made.ended(at, status)]
+
+
+def continued(**epsilons):
+    """Return the fields of RunCreated for a run that began from runs of these ids and ε."""
+    terms = {"delta": 1e-5, "accountant": "rdp", "unit": "record", "noise": "local"}
+    terms |= {"pooled": False, "conditions": ()}
+    runs = tuple(
+        EarlierRun(name=name, run_id=name, model=name, privacy=Guarantee(epsilon=spent, **terms))
+        for name, spent in epsilons.items()
+    )
+    start = EpsilonCondition(kind="start_from", description=runs[-1].name, setting="", remedy="")
+    return {"started_from": runs, "conditions": (start,)}
 
 
 def sweep(folder, cells, choices=(), **analysis):

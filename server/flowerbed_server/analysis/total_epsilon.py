@@ -17,11 +17,12 @@ from flowerbed.privacy.filters import RenyiFilter
 from flowerbed.privacy.releases import Budget, PrivacyUnit
 from flowerbed.privacy.renyi import Floats
 from flowerbed_server.analysis.reading import AnalysedRun, Result
+from flowerbed_server.lineage import cost_of
 from flowerbed_server.runs.summary import DevicePrivacy, RunPrivacy
 
 Unbounded = Literal["not_private", "no_guarantee", "unreadable"]
 
-_GROUPING_KEYS = ("group_column", "pattern", "manifest")
+GROUPING_KEYS = ("group_column", "pattern", "manifest")
 
 
 @dataclass(frozen=True)
@@ -105,7 +106,7 @@ def _partition_settings(run: AnalysedRun) -> Hashable:
 def _grouping(result: Result) -> Hashable:
     """Return the settings that decide whose a record is."""
     task = result.created.experiment.task
-    return task.name, *(repr(task.options.get(key)) for key in _GROUPING_KEYS)
+    return task.name, *(repr(task.options.get(key)) for key in GROUPING_KEYS)
 
 
 def _composed(results: Sequence[Result]) -> RunPrivacy:
@@ -146,9 +147,28 @@ def _composed(results: Sequence[Result]) -> RunPrivacy:
             "min_cohort": cohort,
             "pooled": any(each.pooled for each in terms),
             "encoder": " or ".join(sorted({e.encoder for e in terms if e.encoder})) or None,
-            "conditions": tuple(dict.fromkeys(one for each in terms for one in each.conditions)),
         }
-    return terms[0].model_copy(update=changes)
+    return terms[0].model_copy(update=changes | _earlier_training(results, unit))
+
+
+def _earlier_training(results: Sequence[Result], unit: PrivacyUnit) -> dict[str, object]:
+    """The total stands on the runs that these started from, unless it counts them itself."""
+    counted = {result.created.run_id for result in results}
+    outside = [
+        [r for r in each.created.started_from if r.run_id not in counted] for each in results
+    ]
+    conditions = (
+        condition
+        for result, earlier in zip(results, outside, strict=True)
+        for condition in result.created.privacy_conditions
+        if earlier or condition.kind != "start_from"
+    )
+    cost = cost_of(list(dict.fromkeys(run for runs in outside for run in runs)), unit)
+    return {
+        "conditions": tuple(dict.fromkeys(conditions)),
+        "earlier_epsilon": cost and cost.epsilon,
+        "earlier_delta": cost and cost.delta,
+    }
 
 
 def _divergences(

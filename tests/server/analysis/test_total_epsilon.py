@@ -5,7 +5,7 @@ from flowerbed.privacy.accounting import ORDERS
 from flowerbed_server.analysis.study import read_study
 from flowerbed_server.events import Participant
 from tests.support import histories as made
-from tests.support.studies import changed, study_of, sweep, table
+from tests.support.studies import changed, continued, study_of, sweep, table
 
 
 def run(seed, slow, fast, *, shards="ab", privacy=(), status="finished", **fields):
@@ -82,3 +82,20 @@ def test_a_run_with_adaptive_noise_counts_with_its_whole_budget(tmp_path):
     runs = [run(seed, 1, 1, privacy=filtered) for seed in (1, 2)]
     (total,) = study_of(tmp_path, *runs).totals
     assert 8 < total.private.max_epsilon < 16
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_the_total_stands_on_each_earlier_run_that_it_does_not_hold_once(tmp_path, order):
+    first = changed(run(1, 9, 9, conditions=()), "run_created", run_id="a")
+    later = [run(2, 9, 9, **continued(a=3)), run(3, 9, 9, **continued(a=3))]
+    other = run(4, 9, 9, **continued(z=9))
+
+    def terms(*runs):
+        return study_of(tmp_path, *runs[::order]).totals[0].private
+
+    whole = terms(first, *later)
+    assert (whole.earlier_epsilon, whole.conditions) == (None, ())
+    assert terms(*later).earlier_epsilon == 3
+    assert terms(first, *later, other).earlier_epsilon == 9
+    both = terms(*later, other)
+    assert (both.earlier_epsilon, both.earlier_delta) == (12, 2e-5)
