@@ -90,7 +90,7 @@ def preflight(
     arrays: Arrays = {name: array.copy() for name, array in first.shared.items()}
     conditions, warnings = data.conditions if experiment.privacy else (), data.warnings
     if earlier := read_earlier(experiment.start_from) if experiment.start_from else None:
-        arrays = fitting_arrays(earlier, experiment.task, arrays)
+        arrays = fitting_arrays(earlier, experiment, arrays)
         warnings += start_warnings(earlier, experiment, shards)
         if experiment.privacy:
             conditions += (start_condition(earlier.lineage, experiment.privacy),)

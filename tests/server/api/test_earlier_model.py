@@ -10,8 +10,8 @@ from safetensors import safe_open
 from flowerbed.errors import InputError
 from flowerbed_server import api
 from flowerbed_server.runs.caveats import ending_line
-from tests.support import encoders, sim_runs
-from tests.support.readings import write_houses
+from tests.support import encoders, points, sim_runs
+from tests.support.readings import write_houses, write_logs, write_rows
 
 RELEASED = Path(__file__).parents[2] / "releases/0.1.0/runs/finished"
 PRIVATE = ("privacy.budget=3", "task.classes=[cheap, dear]")
@@ -151,3 +151,75 @@ def test_a_run_of_release_0_1_can_be_continued_and_resumed_without_it(tmp_path):
     shutil.rmtree(old)
     assert sim_runs.resume(tmp_path / "new", "stop.rounds=3").started_from == (earlier,)
     assert_same_model(tmp_path / "new", RELEASED)
+
+
+def test_weights_that_the_new_model_has_no_place_for_are_refused(tmp_path):
+    """As a batch norm's statistics are, where the new model has a group norm."""
+    points.run(tmp_path, out="a", model="nn.Sequential(nn.Linear(2, 2), nn.BatchNorm1d(2))")
+    other = "nn.Sequential(nn.Linear(2, 2), nn.GroupNorm(1, 2))"
+    with pytest.raises(InputError, match=r"earlier model has '1\.\w+', and this one does not"):
+        points.run(tmp_path, out="b", model=other, start_from="a")
+
+
+def test_layers_that_become_personal_are_no_misfit(tmp_path):
+    model = "nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2))"
+    points.run(tmp_path, out="a", model=model)
+    personal = {"name": "fedavg", "personal_layers": ["1"]}
+    later = points.run(tmp_path, out="b", model=model, start_from="a", strategy=personal)
+    assert "start afresh" in later.warnings[-1]
+
+
+def test_a_centre_that_was_left_at_its_default_must_stay_too(run, tmp_path):
+    run("a", "stop.rounds=2", file=(file := encoders.write_lab(tmp_path)))
+    with pytest.raises(InputError, match=r"task\.centre as True"):
+        run("b", "task.centre=false", after="a", file=file)
+
+
+def of_the_start(summary):
+    return [each for each in summary.warnings if "earlier run" in each]
+
+
+def test_a_tables_rows_are_recognised_after_they_move_into_a_folder(run, tmp_path):
+    run("a")
+    (tmp_path / "weeks").mkdir()
+    shutil.copyfile(tmp_path / "houses.csv", tmp_path / "weeks/first.csv")
+    (warning,) = of_the_start(run("b", f"task.data={tmp_path}/weeks", "seed=1", after="a"))
+    assert "'a' trained on rows that equal" in warning
+    table = tmp_path / "weeks/first.csv"
+    table.write_text(table.read_text().replace(",0.0", ",0.1"))
+    assert not of_the_start(run("c", f"task.data={tmp_path}/weeks", after="a"))
+
+
+def test_windows_that_are_cut_otherwise_cannot_be_compared(run, tmp_path):
+    task = f"name: sensor, data: {write_logs(tmp_path / 'logs')}, window: 20, model: linear"
+    task = f"task={{{task}, header: false, feature_columns: [2], label_column: 3}}"
+    run("a", task)
+    (warning,) = of_the_start(run("b", task, "task.index_column=1", after="a"))
+    assert "'a' cut its windows in another way" in warning
+
+
+@pytest.fixture
+def people(tmp_path):
+    """Two weeks of the same ten people's rows."""
+    head, *rows = (line.split(",") for line in (tmp_path / "houses.csv").read_text().split())
+    for week, some in enumerate((rows[:100], rows[100:])):
+        named = ([*row, f"p{n % 10}", f"s{n % 7}"] for n, row in enumerate(some))
+        write_rows(tmp_path / f"week{week}.csv", [[*head, "who", "site"], *named])
+    return [(f"task.data={tmp_path}/week{week}.csv", "task.group_column=who") for week in (0, 1)]
+
+
+def test_held_out_people_whom_an_earlier_run_knew_are_warned_of(run, people):
+    run("a", *people[0])
+    assert not of_the_start(run("b", *people[1], after="a"))
+    (warning,) = of_the_start(run("c", *people[1], "task.partition.hold_out=speakers", after="a"))
+    assert "'a' trained on people who are held out here" in warning
+
+
+def test_a_total_for_people_says_that_the_runs_must_agree_on_who_they_are(run, people):
+    private = (*PRIVATE, *people[0], "privacy.unit=group", "task.partition=speaker")
+    run("a", *private)
+    same = run("b", *private, after="a")
+    assert "only if the runs agree on who a person is" in ending_line(same)
+    assert not of_the_start(same)
+    other = run("c", *private, "task.group_column=site", after="a")
+    assert any("'a' has another task.group_column" in each for each in of_the_start(other))

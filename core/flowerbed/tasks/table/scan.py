@@ -68,6 +68,11 @@ def find_records(
     return table.noting((), [*warnings, *files.passed_over, *_copies(files)])
 
 
+def without_origin(record: bytes) -> bytes:
+    """Return what stays the same when a record's file or person is renamed."""
+    return record[: -_TAIL.size]
+
+
 def values_of(record: bytes, options: TableOptions) -> NDArray[np.float32]:
     """Return a row for each of the record's rows: its features, then its targets."""
     count = (len(record) - _TAIL.size) // 4

@@ -1,12 +1,15 @@
 """Says what an earlier model means for a run's ε and for its scores."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from flowerbed.data.shards import Shard, read_shard
 from flowerbed.errors import InputError
 from flowerbed.experiment.settings import Experiment, PrivacySettings
 from flowerbed.privacy.conditions import EpsilonCondition
+from flowerbed_server.analysis.total_epsilon import GROUPING_KEYS
+from flowerbed_server.api.earlier_model.overlap import Overlap, Records, leak, shared_records
 from flowerbed_server.api.earlier_model.reading import EarlierModel
 from flowerbed_server.events import RunCreated
 from flowerbed_server.lineage import EarlierRun, Guarantee, cost_of
@@ -18,6 +21,19 @@ _WITHOUT_GUARANTEE = {
     "not_private": "was trained without privacy",
     "no_guarantee": "was trained with reproducible noise",
     "unknown": "does not say what ε it cost",
+}
+_NOTHING_SHOWS = "so nothing shows that it did not train on rows that are scored here."
+_LEAKS: dict[Overlap, str] = {
+    "records": "trained on some of the records that are scored here, so these scores are too "
+    "high. {remedy}",
+    "rows": "trained on rows that equal some of those scored here, under another name of their "
+    "file or person. If they are the same records, these scores are too high. Keep the names.",
+    "people": "trained on people who are held out here, so these scores are not for new people. "
+    "Hold the same people out in every run.",
+    "other_windows": f"cut its windows in another way, {_NOTHING_SHOWS} Keep its task.stride and "
+    "task.index_column.",
+    "unreadable": f"named its files or people otherwise and its rows are no longer cached, "
+    f"{_NOTHING_SHOWS}",
 }
 _UNCHECKED = (
     "The folder of a run that this one started from is missing, so nothing shows that the model "
@@ -55,36 +71,52 @@ def _cost(lineage: Sequence[EarlierRun], privacy: PrivacySettings) -> str:
         ]
         over = f" over {counted(len(runs), 'run')}" * (len(lineage) > 1)
         costs.append(f"ε = {epsilon_text(cost.epsilon)}{over} ({', '.join(filter(None, terms))})")
-    unlike = "; ε for different units do not add up" * (cost_of(lineage, privacy.unit) is None)
-    return f"had cost {' and '.join(costs)}{unlike}"
+    spent = f"had cost {' and '.join(costs)}"
+    if cost_of(lineage, privacy.unit) is None:
+        return f"{spent}; ε for different units do not add up"
+    if privacy.unit == "group":
+        return f"{spent}; the ε add up only if the runs agree on who a person is"
+    return spent
 
 
 def start_warnings(
     earlier: EarlierModel, experiment: Experiment, shards: Mapping[str, Shard]
 ) -> tuple[str, ...]:
     """They give no counts, as a private run's warnings are shared."""
-    scored = {record.digest for shard in shards.values() for record in shard.test}
-    training = {record.digest for shard in shards.values() for record in shard.train}
+    scored = Records(experiment.task, list(shards.values()), "test")
+    training = replace(scored, side="train")
     warnings, runs = [], list(_stored_runs(earlier))
     if shards and len(runs) < len(earlier.lineage):
         warnings.append(_UNCHECKED)
-    for run, created, learned in runs:
-        name = repr(printable(run.name, 60))
-        if scored & learned:
-            warnings.append(
-                f"The earlier run {name} trained on some of the records that are scored here, so "
-                f"these scores are too high. {_split_remedy(created.experiment)}"
+    for run, before, learned in runs:
+        found = []
+        if cause := leak(learned, scored, training):
+            found.append(_LEAKS[cause].format(remedy=_split_remedy(before)))
+        if experiment.privacy and isinstance(run.privacy, str):
+            both_own = not (shards or learned.shards)  # then a board's split is fixed for life
+            shared = shared_records(learned, training, scored.people | training.people)
+            if both_own or shared:
+                verb = "trained" if both_own or shared == "records" else "may have trained"
+                found.append(
+                    f"{verb} on {'boards' if both_own else 'records'} of this one with no privacy "
+                    "guarantee, so the final model has none for their data."
+                )
+        if key := _other_grouping(before, experiment):
+            found.append(
+                f"has another task.{key}. Unless both name the same people, the total ε holds for "
+                "nobody."
             )
-        both_own = not (shards or learned)  # then a board's split is fixed for life
-        is_exposed = isinstance(run.privacy, str) and (both_own or training & learned)
-        if experiment.privacy and is_exposed:
-            warnings.append(
-                f"The earlier run {name} trained on {'boards' if both_own else 'records'} of this "
-                "one with no privacy guarantee, so the final model has none for their data."
-            )
+        warnings += [f"The earlier run {printable(run.name, 60)!r} {each}" for each in found]
     if experiment.strategy.personal_layers:
         warnings.append("Personal layers start afresh, since they never cross runs.")
     return tuple(dict.fromkeys(warnings))
+
+
+def _other_grouping(before: Experiment, now: Experiment) -> str | None:
+    if not all(each.privacy and each.privacy.unit == "group" for each in (before, now)):
+        return None
+    old, new = before.task.options, now.task.options
+    return next((key for key in GROUPING_KEYS if old.get(key) != new.get(key)), None)
 
 
 def _split_remedy(earlier: Experiment) -> str:
@@ -96,7 +128,7 @@ def _split_remedy(earlier: Experiment) -> str:
     )
 
 
-def _stored_runs(earlier: EarlierModel) -> Iterator[tuple[EarlierRun, RunCreated, set[str]]]:
+def _stored_runs(earlier: EarlierModel) -> Iterator[tuple[EarlierRun, Experiment, Records]]:
     """Yield each run whose folder is still there, newest first, with its training records."""
     folder: Path | None = earlier.folder
     for run in reversed(earlier.lineage):
@@ -110,6 +142,6 @@ def _stored_runs(earlier: EarlierModel) -> Iterator[tuple[EarlierRun, RunCreated
             return
         if created.run_id != run.run_id:
             return
-        yield run, created, {record.digest for shard in held for record in shard.train}
+        yield run, created.experiment, Records(created.experiment.task, held, "train")
         before = created.experiment.start_from
         folder = before.parent if before and before.is_file() else before

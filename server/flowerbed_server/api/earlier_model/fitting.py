@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from flowerbed.arrays import Arrays
+from flowerbed.arrays import Arrays, within
 from flowerbed.errors import InputError
 from flowerbed.experiment.code_sources import is_own
 from flowerbed.experiment.settings import Experiment, TaskSettings
-from flowerbed.tasks.encoded import has_encoder
+from flowerbed.tasks.encoded import EncoderOptions, has_encoder
 from flowerbed.tasks.options import filled
 from flowerbed.tasks.registry import build_task
 from flowerbed.tasks.table.options import column_key, options_of
@@ -48,8 +48,9 @@ def with_earlier_task(experiment: Experiment) -> Experiment:
     return experiment.model_copy(update={"task": task})
 
 
-def fitting_arrays(earlier: EarlierModel, task: TaskSettings, first: Arrays) -> Arrays:
+def fitting_arrays(earlier: EarlierModel, experiment: Experiment, first: Arrays) -> Arrays:
     """Return the earlier model's arrays in place of `first`, if they mean the same here."""
+    task = experiment.task
     if not is_own(task.name):  # whose code may have changed; none of the earlier run's is imported
         for what, before, now in _meanings(earlier, task):
             if before != now:
@@ -67,6 +68,12 @@ def fitting_arrays(earlier: EarlierModel, task: TaskSettings, first: Arrays) -> 
             raise _misfit(repr(name), *forms)
         if np.isnan(found).any():
             raise InputError(f"start_from: {name[:80]!r} is not a number there. Use another run.")
+    personal = within(earlier.arrays, experiment.strategy.personal_layers)
+    if spare := min(earlier.arrays.keys() - first.keys() - personal.keys(), default=None):
+        raise InputError(
+            f"start_from: the earlier model has {spare[:80]!r}, and this one does not. Use its "
+            "task.model."
+        )
     return {name: earlier.arrays[name] for name in first}
 
 
@@ -82,9 +89,13 @@ def _meanings(earlier: EarlierModel, task: TaskSettings) -> Iterator[tuple[str, 
             yield f"task.{key}", old, new
         yield "task.categories", before.category_lists(), now.category_lists()
         yield "task.scaling", scales_of(before) or before.scaling, scales_of(now) or now.scaling
-    for key in ("channels", "size", "tokens", "length", "centre"):
+    for key in ("channels", "size", "tokens", "length"):
         if key in earlier.task.options:
             yield f"task.{key}", earlier.task.options[key], task.options.get(key)
+    if has_encoder(task):
+        usual = EncoderOptions().centre
+        centres = [each.options.get("centre", usual) for each in (earlier.task, task)]
+        yield "task.centre", centres[0], centres[1]
     if earlier.classes is None and not has_encoder(earlier.task):
         yield "the classes", list(build_task(earlier.task).classes), list(built.classes)
     yield "the kind of features", earlier.features or built.feature_key, built.feature_key
