@@ -29,10 +29,13 @@ class Comparison:
 def compare(
     conditions: Sequence[Condition], asked: Sequence[tuple[Condition, Condition]]
 ) -> list[Comparison]:
-    """The tests of one measure, split and metric are a family."""
     found = [each for pair in asked or _default_pairs(conditions) for each in _tested(*pair)]
-    families = grouped(found, lambda c: (c.condition.split, c.condition.metric, c.measure))
-    return [each for family in families for each in _corrected(family)]
+    return [each for family in families(found) for each in _corrected(family)]
+
+
+def families(comparisons: Sequence[Comparison]) -> list[list[Comparison]]:
+    """The tests of one measure, split and metric are corrected together."""
+    return grouped(comparisons, lambda c: (c.condition.split, c.condition.metric, c.measure))
 
 
 def _default_pairs(conditions: Sequence[Condition]) -> Iterator[tuple[Condition, Condition]]:

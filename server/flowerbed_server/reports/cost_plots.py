@@ -16,8 +16,9 @@ from flowerbed_server.reports import charts
 from flowerbed_server.reports.charts import Series
 from flowerbed_server.reports.panels import Panel, scored
 from flowerbed_server.reports.plots import Plot, score_plot
-from flowerbed_server.reports.tables import FLAGGED
+from flowerbed_server.reports.tables import FLAGGED, own_labels
 from flowerbed_server.runs.caveats import score_name
+from flowerbed_server.runs.labels import CONTINUED
 from flowerbed_server.runs.measurements import MEGABYTES, unit_of
 from flowerbed_server.wording import some_of
 
@@ -27,11 +28,17 @@ _OF_THE_NOISE = tuple(
 )
 
 
+def _epsilon_axis(conditions: Sequence[Condition]) -> str:
+    """On the axis, since a caption can be left out."""
+    is_continued = any(CONTINUED in each.labels for each in conditions if each.privacy)
+    return _EPSILON_AXIS + ", earlier runs left out" * is_continued
+
+
 def score_by_cost(panel: Panel) -> list[Plot]:
     by_epsilon = score_plot(
         panel,
         "epsilon",
-        (_EPSILON_AXIS, 1),
+        (_epsilon_axis(panel.conditions), 1),
         lambda run: run.epsilons,
         "ε counts the updates received when each model was made.",
         lacking="not accounted" if panel.conditions[0].experiment.app else "not private",
@@ -109,9 +116,9 @@ def final_score_by_epsilon(conditions: Sequence[Condition], subject: str = "") -
             yield Plot(
                 "final-score-by-epsilon",
                 subject,
-                _EPSILON_AXIS,
+                _epsilon_axis(shown),
                 unit_of(metric).label(f"Final {score_name(metric, shown[0].split)}"),
-                [_noise_levels(line, place) for place, line in enumerate(part)],
+                [_noise_levels(line, place, shown) for place, line in enumerate(part)],
                 shown,
                 note,
                 from_zero=False,
@@ -119,7 +126,7 @@ def final_score_by_epsilon(conditions: Sequence[Condition], subject: str = "") -
             )
 
 
-def _noise_levels(line: Sequence[Condition], place: int) -> Series:
+def _noise_levels(line: Sequence[Condition], place: int, among: Sequence[Condition]) -> Series:
     measures, unit = measures_of(line[0].metric), unit_of(line[0].metric)
     points = sorted(
         (spent.mean, unit.scale * score.mean, unit.scale * (score.deviation or 0))
@@ -130,10 +137,12 @@ def _noise_levels(line: Sequence[Condition], place: int) -> Series:
     )
     is_named_alike = len({(each.name.setting, each.name.strategy) for each in line}) == 1
     name = line[0].name if is_named_alike else line[0].default_name
+    label = joined(name.setting, name.strategy) + f" {FLAGGED}" * any(c.flagged for c in line)
+    extras = joined(*dict.fromkeys(word for each in line for word in own_labels(each, among)))
     return Series(
         [(x, y) for x, y, _ in points],
         charts.COLOURS[place],
-        label=joined(name.setting, name.strategy) + f" {FLAGGED}" * any(c.flagged for c in line),
+        label=f"{label} ({extras})" if extras else label,
         band=[deviation for _, _, deviation in points],
         bounds=(unit.scale * unit.bounds[0], unit.scale * unit.bounds[1]),
     )

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from flowerbed_server.analysis.comparisons import LEVEL, Comparison
+from flowerbed_server.analysis.comparisons import LEVEL, Comparison, families
 from flowerbed_server.analysis.conditions import Condition, grouped
 from flowerbed_server.analysis.estimates import CONFIDENCE
 from flowerbed_server.analysis.measures import measures_of, over_seeds, trials
@@ -51,7 +51,7 @@ def answers(study: Study) -> list[str]:
         found.append(
             f"The tables have {len(groups) - MOST_GROUPS} more data sets, tasks or models."
         )
-    found += map(_of_tests, grouped(study.comparisons, lambda each: each.measure))
+    found += map(_of_tests, families(study.comparisons))
     found += _of_privacy(study.measured)
     return [*filter(None, found)] or ["No run has finished with a score."]
 
@@ -109,8 +109,9 @@ def _of_tests(comparisons: Sequence[Comparison]) -> str:
         f"Holm p: {p_text(clearest.p_holm)})"
     )
     found = sum(each.significant for each in made)
+    measure = measure_title(clearest) + " on validation" * (clearest.condition.split != "test")
     return (
-        f"In {measure_title(clearest)}, {found} of {counted(len(made), 'paired test')} found a "
+        f"In {measure}, {found} of {counted(len(made), 'paired test')} found a "
         f"difference at the {LEVEL:g} level{'. The clearest' * (len(made) > 1)}: {told}."
     )
 
@@ -122,8 +123,8 @@ def _of_privacy(conditions: Sequence[Condition]) -> Iterator[str]:
         for run in trials(each)
         if run.summary.privacy
     ]
-    for alike in grouped(runs, lambda run: run[2])[:MOST_GROUPS]:
-        condition, summary, terms = max(alike, key=lambda run: _spent(run[1]))
+    runs.sort(key=lambda run: -_spent(run[1]))
+    for (condition, summary, terms), *_ in grouped(runs, lambda run: run[2])[:MOST_GROUPS]:
         spread = summary.spreads.epsilon
         text = f"The highest ε of any device was {labels.highest_epsilon(summary)} ({terms})"
         text += f", under {condition.name}" if len(conditions) > 1 else ""
@@ -142,10 +143,19 @@ def caveats(study: Study) -> list[Caveat]:
         each: [run.result.summary for run in each.runs if run.result] for each in study.conditions
     }
     holders: dict[labels.Label | str, dict[Condition, None]] = {}
+    every = [run.privacy for runs in summaries.values() for run in runs if run.privacy]
     for condition, runs in summaries.items():
+        terms = [run.privacy for run in runs if run.privacy]
+        # These give a bound, which is said once: the highest.
+        bounds = {
+            note: notes(every)[0]
+            for notes in (labels.upload_notes, labels.total_notes)
+            for note in notes(terms)
+        }
         own: list[labels.Label | str] = [
             *(label for run in runs for label in labels.labels(run)),
-            *labels.epsilon_notes(run.privacy for run in runs),
+            *(bounds.get(note, note) for note in labels.epsilon_notes(terms)),
+            *(warning for run in runs for warning in run.warnings if warning in study.warnings),
             *filter(None, map(labels.unconfirmed_note, runs)),
             *tables.sparse_notes([condition]),
             *untuned_notes([condition]),

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from flowerbed.privacy.conditions import EpsilonCondition
 from flowerbed_server.runs.summary import Absence, DevicePrivacy, DeviceSummary, RunPrivacy, Summary
 from flowerbed_server.runtime_traits import traits_of
 from flowerbed_server.wording import epsilon_text
@@ -91,10 +92,10 @@ def _trust_terms(privacy: RunPrivacy) -> str:
     return f"trusts {parties}" if parties else "server not trusted"
 
 
-def _earlier_terms(privacy: RunPrivacy) -> str:
-    if privacy.earlier_epsilon is not None:
-        return f"on top of an earlier ε of {epsilon_text(privacy.earlier_epsilon)}"
-    has_earlier = any(each.kind == "start_from" for each in privacy.conditions)
+def earlier_terms(epsilon: float | None, conditions: Iterable[EpsilonCondition]) -> str:
+    if epsilon is not None:
+        return f"on top of an earlier ε of {epsilon_text(epsilon)}"
+    has_earlier = any(each.kind == "start_from" for each in conditions)
     return "earlier training not counted" * has_earlier
 
 
@@ -130,7 +131,7 @@ def epsilon_terms(privacy: RunPrivacy) -> str:
         f"per {privacy.unit}",
         _trust_terms(privacy),
         "conditional" if privacy.conditions else "",
-        _earlier_terms(privacy),
+        earlier_terms(privacy.earlier_epsilon, privacy.conditions),
         "" if privacy.guaranteed else "no guarantee",
     ]
     return ", ".join(filter(None, terms))
@@ -158,16 +159,20 @@ def condition_notes(runs: Iterable[RunPrivacy | None], *, remedies: bool = True)
         for run in private
         if run.encoder
     )
-    uploads = [run.max_upload_epsilon for run in private if run.max_upload_epsilon]
+    notes = [*upload_notes(private), *dict.fromkeys(conditions), *total_notes(private)]
+    return [*notes, *dict.fromkeys(encoders)]
+
+
+def upload_notes(runs: Iterable[RunPrivacy]) -> list[str]:
+    uploads = [run.max_upload_epsilon for run in runs if run.max_upload_epsilon]
     alone = (
         "ε is that of the devices' sum, if the server follows the protocol. One device's "
         f"uploads, seen unmasked, have ε = {epsilon_text(max(uploads, default=0))} at most."
     )
-    notes = [*[alone] * bool(uploads), *dict.fromkeys(conditions), *_total_notes(private)]
-    return [*notes, *dict.fromkeys(encoders)]
+    return [alone] * bool(uploads)
 
 
-def _total_notes(runs: Iterable[RunPrivacy]) -> list[str]:
+def total_notes(runs: Iterable[RunPrivacy]) -> list[str]:
     totals = [
         (run.promised_epsilon + run.earlier_epsilon, run.delta + run.earlier_delta)
         for run in runs

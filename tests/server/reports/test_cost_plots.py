@@ -7,7 +7,7 @@ from flowerbed_server.energy.record import DeviceEnergy, UpdateEnergy, add_energ
 from flowerbed_server.reports.export.tidy import sheets
 from flowerbed_server.reports.study_plots import comparison_plots
 from tests.support import histories as made
-from tests.support.studies import scripted, study_of
+from tests.support.studies import continued, scripted, study_of
 
 SCORES = [10, 40, 50, 70]  # `fast` sends at 10, 20 and 30 s, `slow` at 20 s; 3 MB each time
 FAST, SLOW = {10: 1, 20: 2, 30: 4}, {20: 100}
@@ -73,3 +73,17 @@ def test_energy_is_of_the_devices_that_every_run_metered_whole(tmp_path, slow, e
     plot = plotted(read_study(folders), "score-by-energy")
     assert ([xs(line) for line in plot.series], plot.x_label) == ([expected] * 2, label)
     assert "not metered: fedbuff; semi-fedavg" in plot.note
+
+
+def test_an_axis_of_epsilon_says_that_it_leaves_earlier_training_out(tmp_path):
+    later = {"start_from": "/a", "fields": continued(a=3)}
+    runs = [
+        scripted(SCORES, privacy={"noise_multiplier": noise}, **start)
+        for start in ({}, later)
+        for noise in (1, 2)
+    ]
+    study = study_of(tmp_path, *runs, plots={"all": ["fedavg"]})
+    for kind in ("score-by-epsilon", "final-score-by-epsilon"):
+        plot = plotted(study, kind)
+        assert plot.x_label.endswith("earlier runs left out")
+        assert 2 * sum("(continued)" in line.label for line in plot.series) == len(plot.series)

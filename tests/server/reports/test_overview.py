@@ -9,7 +9,7 @@ from flowerbed.privacy.conditions import EpsilonCondition
 from flowerbed_server.api import write_report
 from flowerbed_server.reports.overview import answers, caveats
 from tests.support import histories as made
-from tests.support.studies import scripted, study_of, sweep
+from tests.support.studies import continued, scripted, study_of, sweep
 
 MOON = EpsilonCondition(kind="classes", description="the moon", setting="x", remedy="Fix it.")
 ASYNC = {"strategy": {"name": "fedasync"}}
@@ -56,3 +56,38 @@ def test_a_caveat_of_some_conditions_names_them(tmp_path):
     runs = [scripted([10, 70]), scripted([10, 70], fields={"synthetic_data": True}, **ASYNC)]
     scopes = {each.text[:12]: each.scope for each in caveats(study_of(tmp_path, *runs))}
     assert scopes == {"The data is ": "fedasync", "One seed eac": ""}
+
+
+def test_a_runs_own_warning_names_its_condition(tmp_path):
+    runs = [scripted([10, 70]), scripted([10, 70], fields={"warnings": ("Too high.",)}, **ASYNC)]
+    (found,) = (each for each in caveats(study_of(tmp_path, *runs)) if each.text == "Too high.")
+    assert (found.scope, found.grave) == ("fedasync", True)
+
+
+def test_the_total_with_earlier_training_is_said_once_for_all_noise_levels(tmp_path):
+    later = {"start_from": "/a", "fields": continued(a=3)}
+    runs = [scripted([10] * n, privacy={"noise_multiplier": n}, **later) for n in (2, 3, 4)]
+    (found,) = (each for each in caveats(study_of(tmp_path, *runs)) if "Together" in each.text)
+    assert (found.scope, found.grave) == ("", True)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_the_highest_epsilon_is_never_among_those_left_out(tmp_path, order):
+    runs = [
+        scripted([10] * n, privacy={"noise_multiplier": 1, "delta": 10**-n}) for n in range(3, 8)
+    ]
+    assert "δ = 1e-07" in " ".join(answers(study_of(tmp_path, *runs[::order])))
+
+
+def test_tests_on_validation_are_not_counted_with_those_on_test(tmp_path):
+    runs = [
+        scripted([10, 40 + gain * seed], seed=seed, fields={"evaluation_split": split}, **strategy)
+        for split in ("test", "validation")
+        for gain, strategy in ((1, {}), (3, ASYNC))
+        for seed in (1, 2, 3)
+    ]
+    told = [each for each in answers(study_of(tmp_path, *runs)) if "paired test" in each]
+    assert sorted(each.partition(" found")[0] for each in told) == [
+        "In final accuracy on validation, 0 of 1 paired test",
+        "In final accuracy, 0 of 1 paired test",
+    ]
