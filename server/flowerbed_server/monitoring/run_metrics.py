@@ -15,7 +15,9 @@ from flowerbed.exposition import family
 from flowerbed.metrics import ACCURACY, LOSS, metrics_of
 from flowerbed.strategy import Finding
 from flowerbed_server import events
+from flowerbed_server.lineage import cost_of
 from flowerbed_server.monitoring.device_metrics import DeviceMetrics
+from flowerbed_server.runs.labels import earlier_terms
 from flowerbed_server.runs.statistics import jain
 from flowerbed_server.runs.tally import Reported
 from flowerbed_server.runtime_traits import traits_of
@@ -205,14 +207,18 @@ def _conditions(created: events.RunCreated) -> str:
 
 def _description(created: events.RunCreated) -> dict[str, str]:
     experiment = created.experiment
+    cost = cost_of(created.started_from, experiment.privacy.unit) if experiment.privacy else None
+    earlier = earlier_terms(cost.epsilon if cost else None, created.privacy_conditions)
     caveats = {
         "emulated": created.emulated,
         "virtual time": traits_of(created.runtime).virtual_time,
         "synthetic data": created.synthetic_data,
+        "continued": created.started_from,
         "not private": experiment.privacy is None and not experiment.app,
         "Flower app: its own metrics, privacy not accounted": experiment.app,
         "no privacy guarantee": experiment.privacy and experiment.privacy.reproducible_noise,
         f"ε conditional on {_conditions(created)}": created.privacy_conditions,
+        earlier: earlier,
         "scored on validation": created.evaluation_split == "validation",
         "exposes records": created.exposes_records,
         "ε by filter: quote the budget": experiment.privacy and experiment.privacy.filter,

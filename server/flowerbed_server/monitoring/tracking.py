@@ -89,7 +89,7 @@ def _feed(tracker: Tracker, events: Iterable[Event]) -> None:
         meanings = [label.meaning for label in labels(summary)]
         notes = epsilon_notes([summary.privacy], remedies=False) or ["No differential privacy."]
         notes = [] if summary.is_app else notes  # its label says what is known
-        if (text := "\n".join([*notes, *meanings])) != noted:
+        if (text := "\n".join([*tally.created.warnings, *notes, *meanings])) != noted:
             tracker.note(noted := text)
         if isinstance(event, ModelEvaluated) and event.complete:
             found = metrics_of(event.scores.values()).items()

@@ -13,6 +13,7 @@ from tests.support import histories as made
 from tests.support.metrics import Metrics, assert_promtool_accepts
 from tests.support.monitored_events import ENDED, closed, created, scored, spent, update
 from tests.support.needs import need_programs
+from tests.support.studies import continued
 
 BEGAN = events.TrainingBegan(at=0)
 PRIVATE = {"noise_multiplier": 1, "budget": 8, "accountant": "moments"}
@@ -129,6 +130,12 @@ def test_conditions_label_every_epsilon_and_the_split_every_score():
     for name in ("device_accuracy_ratio", "run_accuracy_ratio"):
         assert metrics(name, split="validation") == 0.75
     assert metrics("run_info", caveats="[ε conditional on classes, scored on validation]") == 1
+
+
+def test_a_continued_run_says_what_its_earlier_training_cost():
+    metrics = after(created(privacy=PRIVATE).model_copy(update=continued(a=1, b=2)))
+    said = "[continued, ε conditional on start_from, on top of an earlier ε of 3.00]"
+    assert metrics("run_info", caveats=said) == 1
 
 
 def test_an_experiment_s_name_stays_text():

@@ -110,3 +110,9 @@ def test_a_missing_library_is_named_before_any_work(tmp_path, monkeypatch):
     assert not (tmp_path / "out").exists()
     with pytest.raises(InputError, match=r"flowerbed\[mlflow\]"):
         plan_experiment(points.experiment(tmp_path, tracker="mlflow"))
+
+
+def test_scores_that_are_too_high_say_so_in_the_tracker(tmp_path):
+    points.run(tmp_path, out="a")
+    points.run(tmp_path, out="b", seed=1, start_from="a", tracker="tensorboard")
+    assert "these scores are too high" in from_tensorboard(tmp_path / "b")[1]
