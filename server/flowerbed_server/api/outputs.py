@@ -16,12 +16,11 @@ from flowerbed_server.events import RunCreated
 from flowerbed_server.lineage import LINEAGE
 from flowerbed_server.reports.export.tidy import summary_json
 from flowerbed_server.reports.page import write_page, write_report
-from flowerbed_server.runs.labels import epsilon_notes
+from flowerbed_server.runs.model_metadata import privacy_metadata
 from flowerbed_server.runs.sharing import shareable_summary
 from flowerbed_server.runs.store import RunStore, writing
 from flowerbed_server.runs.summary import Summary, summarise
 from flowerbed_server.strategies import entry_of
-from flowerbed_server.wording import epsilon_text
 
 MODEL_FORMAT = "1"
 
@@ -67,8 +66,7 @@ def _model_metadata(run: RunCreated, summary: Summary) -> dict[str, str]:
         "task": shareable_json(run.experiment.task),
         "features": run.environment["features"],
         "evaluation_split": run.evaluation_split,
-        "privacy": summary.privacy.model_dump_json() if summary.privacy else "null",
-        "privacy_statement": _privacy_statement(summary),
+        **privacy_metadata(summary.privacy),
     }
     if layers := run.experiment.strategy.personal_layers:
         metadata["personal_layers"] = ", ".join(layers)
@@ -79,10 +77,3 @@ def _model_metadata(run: RunCreated, summary: Summary) -> dict[str, str]:
 
 def _shares_model(run: RunCreated) -> bool:
     return entry_of(run.experiment.strategy.name).shares_model
-
-
-def _privacy_statement(summary: Summary) -> str:
-    if (privacy := summary.privacy) is None:
-        return "Trained without differential privacy."
-    notes = epsilon_notes([privacy], remedies=False)
-    return " ".join([f"ε ≤ {epsilon_text(privacy.promised_epsilon, 3)} on every device.", *notes])

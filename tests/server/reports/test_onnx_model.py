@@ -2,6 +2,8 @@
 
 import json
 import os
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,7 +11,7 @@ import safetensors.numpy
 
 from flowerbed.errors import FlowerbedError, InputError
 from flowerbed.experiment.settings import TaskSettings
-from flowerbed.inference.prediction import predict, records_in
+from flowerbed.inference.prediction import predict, read_model, records_in
 from flowerbed.tasks.registry import build_task
 from flowerbed.training.weights import first_model, get_arrays
 from flowerbed_server.api import load_experiment, load_run, run_experiment
@@ -105,3 +107,15 @@ def test_several_runs_or_a_missing_library_are_named(tmp_path, monkeypatch):
     monkeypatch.setattr(onnx_model, "find_spec", lambda name: None)
     with pytest.raises(InputError, match=r"flowerbed\[onnx\]"):
         onnx_model.as_onnx(tmp_path)
+
+
+def test_a_run_of_release_0_1_gives_its_epsilon_and_nothing_about_its_data(tmp_path):
+    released = Path(__file__).parents[2] / "releases/0.1.0/runs/finished"
+    run = shutil.copytree(released, tmp_path / "run")
+    metadata, arrays = read_model(run / "model.safetensors")
+    task = metadata["task"].replace('"data":null', '"data":"/home/ann/patients"')
+    safetensors.numpy.save_file(dict(arrays), run / "model.safetensors", metadata | {"task": task})
+    content = onnx_model.as_onnx(run)
+    assert b"patients" not in content
+    stated = session_of(content).get_modelmeta().custom_metadata_map
+    assert stated["privacy_statement"].startswith("ε ≤ 3.24")

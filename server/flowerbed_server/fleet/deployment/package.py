@@ -22,13 +22,13 @@ from flowerbed.own_code.snapshots import WHEELS, Snapshot, encoder_snapshot, sna
 from flowerbed.tasks.audio.clips import read_clip
 from flowerbed.tasks.audio.task import AudioTask
 from flowerbed.tasks.encoded import encoder_of
-from flowerbed.tasks.registry import shareable_json
 from flowerbed_server.events import RunCreated
 from flowerbed_server.fleet.bundle.archives import Archive, folder_members, pack
 from flowerbed_server.fleet.deployment.samples import given_sample, made_up_sample
 from flowerbed_server.runs.labels import epsilon_notes, epsilon_terms
-from flowerbed_server.runs.store import DATABASE, read_events
-from flowerbed_server.runs.summary import RunPrivacy, summarise
+from flowerbed_server.runs.model_metadata import shareable_metadata
+from flowerbed_server.runs.store import read_events
+from flowerbed_server.runs.summary import RunPrivacy
 from flowerbed_server.wording import epsilon_text, printable
 
 
@@ -45,7 +45,8 @@ def packaged(run: Path, sample: Path | None = None) -> Iterator[Package]:
     """The model answers here first, so one that cannot is refused before any board is touched."""
     file = model_file_of(run.expanduser()).absolute()
     task, model = saved_model(file)
-    metadata, arrays = read_model(file)
+    saved, arrays = read_model(file)
+    metadata = shareable_metadata(file, saved)
     settings = TaskSettings.model_validate_json(metadata["task"])
     code = snapshot_of(settings, "task") if is_own(settings.name) else encoder_snapshot(settings)
     description = _describe(file, metadata, settings)
@@ -60,11 +61,10 @@ def packaged(run: Path, sample: Path | None = None) -> Iterator[Package]:
             if isinstance(task, AudioTask) and (needed := read_clip(sample).library):
                 libraries = (f"{needed}=={installed.version(needed)}",)
         (folder / DESCRIPTION_NAME).write_text(description.model_dump_json(), "utf-8")
-        if "privacy" in metadata:
+        if metadata == saved:
             (folder / MODEL_NAME).write_bytes(file.read_bytes())
-        else:  # release 0.1.0 also noted where the data lay, and how it was partitioned
-            shared = {**metadata, "task": shareable_json(settings)}
-            (folder / MODEL_NAME).write_bytes(safetensors.numpy.save(dict(arrays), shared))
+        else:
+            (folder / MODEL_NAME).write_bytes(safetensors.numpy.save(dict(arrays), dict(metadata)))
         if code:
             _copy_code(code, folder / code.reference)
         archive = pack(folder_members(folder), "model", scratch=Path(name), into=Path(name))
@@ -75,7 +75,7 @@ def packaged(run: Path, sample: Path | None = None) -> Iterator[Package]:
 
 def _describe(file: Path, metadata: Mapping[str, str], settings: TaskSettings) -> Description:
     notes: list[str] = []
-    if "privacy" not in metadata and not file.with_name(DATABASE).is_file():
+    if "privacy" not in metadata:
         words = "unknown, since the model came without its run's folder"
     elif privacy := _privacy_of(file, metadata):
         words = f"{epsilon_text(privacy.promised_epsilon)} ({epsilon_terms(privacy)})"
@@ -92,8 +92,6 @@ def _describe(file: Path, metadata: Mapping[str, str], settings: TaskSettings) -
 
 
 def _privacy_of(file: Path, metadata: Mapping[str, str]) -> RunPrivacy | None:
-    if "privacy" not in metadata:  # release 0.1.0 kept it only in the run's store
-        return summarise(read_events(file.parent, peaks_only=True)).privacy
     try:
         return TypeAdapter[RunPrivacy | None](RunPrivacy | None).validate_json(metadata["privacy"])
     except ValidationError:

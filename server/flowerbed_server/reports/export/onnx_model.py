@@ -19,6 +19,7 @@ from flowerbed.inference.prediction import model_file_of, predicted_by, read_mod
 from flowerbed.models.freezing import try_on_made_up
 from flowerbed.tasks.objective import Objective
 from flowerbed.tasks.task import objective_of
+from flowerbed_server.runs.model_metadata import shareable_metadata
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -59,7 +60,7 @@ def as_onnx(run: Path) -> bytes:
         "columns that the metadata names."
     )
     columns = json.dumps(objective.names or ["loss"])
-    saved, _ = read_model(model_file_of(run))
+    saved = shareable_metadata(file := model_file_of(run), read_model(file)[0])
     for key, value in {**saved, "format": FORMAT, "columns": columns}.items():
         converted.metadata_props.add(key=key, value=value)
     content: bytes = converted.SerializeToString()

@@ -138,6 +138,8 @@ def test_a_released_run_gives_its_epsilon_and_nothing_about_its_data(tmp_path, c
     said = capsys.readouterr().out
     assert "Run: a [2J {{ run }}" in said
     assert "ε: 3.25 (δ = 1e-05, rdp, per record, server not trusted, conditional)" in said
+    stray = shutil.copyfile(run / "model.safetensors", run / "of-another-run.safetensors")
+    assert unpacked(stray, tmp_path / "stray").description.privacy.startswith("unknown")
     (run / "run.db").unlink()
     assert unpacked(run, tmp_path / "alone").description.privacy.startswith("unknown")
 
