@@ -1,4 +1,4 @@
-# air-quality.yaml beside a centralised baseline and a private variant. See docs/tables.md.
+# air-quality.yaml beside a centralised baseline and a private variant. See docs/reference/tables.md.
 name: air-quality-study
 base: air-quality.yaml
 grid:

@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=experiment.schema.json
-# Estimates carbon monoxide, in mg/m³, from an array of cheap gas sensors. See docs/tables.md.
+# Estimates carbon monoxide, in mg/m³, from an array of cheap gas sensors. See docs/reference/tables.md.
 name: air-quality
 seed: 1
 task:

@@ -1,4 +1,4 @@
-# chest-accelerometer.yaml beside a centralised baseline and a private variant. See docs/tables.md.
+# chest-accelerometer.yaml beside a centralised baseline and a private variant. See docs/reference/tables.md.
 name: chest-accelerometer-study
 base: chest-accelerometer.yaml
 grid:

@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=experiment.schema.json
-# Tells seven activities from a chest accelerometer, for wearers never seen. See docs/tables.md.
+# Tells seven activities from a chest accelerometer, for wearers never seen. See docs/reference/tables.md.
 name: chest-accelerometer
 seed: 1
 task:

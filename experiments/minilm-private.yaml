@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=experiment.schema.json
-# The sentiment of tweets at ε = 3, with a head on a pretrained MiniLM. See docs/encoders.md.
+# The sentiment of tweets at ε = 3, with a head on a pretrained MiniLM. See docs/reference/encoders.md.
 name: minilm-private
 seed: 1
 task:

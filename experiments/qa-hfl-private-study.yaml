@@ -1,4 +1,4 @@
-# QA-HFL's second experiment, with its ablations (Table 15) and DP-FedAvg. See docs/qa-hfl.md.
+# QA-HFL's second experiment, with its ablations (Table 15) and DP-FedAvg. See docs/explanation/qa-hfl.md.
 name: qa-hfl-private-study
 base: qa-hfl.yaml
 grid:

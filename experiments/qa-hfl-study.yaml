@@ -1,4 +1,4 @@
-# QA-HFL's first experiment, with its ablations (Table 10) and baselines. See docs/qa-hfl.md.
+# QA-HFL's first experiment, with its ablations (Table 10) and baselines. See docs/explanation/qa-hfl.md.
 name: qa-hfl-study
 base: qa-hfl.yaml
 grid:

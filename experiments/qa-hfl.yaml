@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=experiment.schema.json
-# QA-HFL on MNIST, as in its paper's first experiment. See docs/qa-hfl.md.
+# QA-HFL on MNIST, as in its paper's first experiment. See docs/explanation/qa-hfl.md.
 name: qa-hfl
 seed: 1
 task:

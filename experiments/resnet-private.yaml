@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=experiment.schema.json
-# CIFAR-10 at ε = 3, with a head on a pretrained ResNet-18. See docs/encoders.md.
+# CIFAR-10 at ε = 3, with a head on a pretrained ResNet-18. See docs/reference/encoders.md.
 name: resnet-private
 seed: 1
 task:

@@ -1,5 +1,5 @@
 # A few minutes' worth of semi-async-study.yaml: smaller inputs and models, and 40 short rounds.
-# docs/semi-async-study.md has the results, and says how the learning rates were chosen.
+# docs/explanation/semi-async-study.md has the results, and says how the learning rates were chosen.
 name: semi-async-small
 base:
   task: {name: image}

@@ -1,7 +1,7 @@
 # The grid of "An Experimental Study of Different Aggregation Schemes in Semi-Asynchronous Federated
 # Learning": its Table 1, cell for cell. It takes months of CPU time, so run the rows that you need.
 # The paper gives no K, learning rates, or device count for images: these are ours, and untuned.
-# docs/semi-async-study.md has the results of semi-async-small.yaml.
+# docs/explanation/semi-async-study.md has the results of semi-async-small.yaml.
 name: semi-async-study
 base:
   task: {name: image}

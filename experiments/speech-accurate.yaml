@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=experiment.schema.json
-# Speech emotion recognition at its most accurate, without privacy. See docs/speech-models.md.
+# Speech emotion recognition at its most accurate, without privacy. See docs/reference/speech-models.md.
 name: speech-accurate
 seed: 1
 task:

@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=experiment.schema.json
-# Asynchronous training in which every board spends the same ε. See docs/balanced.md.
+# Asynchronous training in which every board spends the same ε. See docs/explanation/balanced.md.
 name: speech-balanced
 seed: 1
 task:

@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=experiment.schema.json
-# Speech emotion recognition at ε = 3, with a model made for DP. See docs/speech-models.md.
+# Speech emotion recognition at ε = 3, with a model made for DP. See docs/reference/speech-models.md.
 name: speech-private
 seed: 1
 task:

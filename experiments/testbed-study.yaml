@@ -1,5 +1,5 @@
 # The grid of Mohammadi et al. 2025 (arXiv 2505.07041): 7 strategies, 5 noise levels and 10 seeds.
-# docs/testbed-study.md has the results. See what it costs first: flowerbed plan testbed-study.yaml
+# docs/explanation/testbed-study.md has the results. See what it costs first: flowerbed plan testbed-study.yaml
 name: testbed-study
 base:
   task:

@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=experiment.schema.json
-# Asynchronous training at ε = 3 on five boards of unequal speed. See docs/encoders.md.
+# Asynchronous training at ε = 3 on five boards of unequal speed. See docs/reference/encoders.md.
 name: whisper-balanced
 seed: 1
 task:

@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=experiment.schema.json
-# ε = 1 for each clip. Five devices share the noise, and trust each other. See docs/encoders.md.
+# ε = 1 for each clip. Five devices share the noise, and trust each other. See docs/reference/encoders.md.
 name: whisper-distributed
 seed: 1
 task:

@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=experiment.schema.json
-# Speech emotion at ε = 3 for each clip. Each device adds all of its own noise. See docs/encoders.md.
+# Speech emotion at ε = 3 for each clip. Each device adds all of its own noise. See docs/reference/encoders.md.
 name: whisper-local
 seed: 1
 task:

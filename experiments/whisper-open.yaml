@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=experiment.schema.json
-# Speech emotion on voices never heard, with a pretrained encoder and no privacy. See docs/encoders.md.
+# Speech emotion on voices never heard, with a pretrained encoder and no privacy. See docs/reference/encoders.md.
 name: whisper-open
 seed: 1
 task:

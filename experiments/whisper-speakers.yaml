@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=experiment.schema.json
-# ε = 3 for each speaker, with all their clips. Five devices share the noise. See docs/encoders.md.
+# ε = 3 for each speaker, with all their clips. Five devices share the noise. See docs/reference/encoders.md.
 name: whisper-speakers
 seed: 1
 task:

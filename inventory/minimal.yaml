@@ -1,5 +1,5 @@
 # An ordinary Ansible inventory. List your boards under `hosts`, then run
-# `flowerbed fleet provision`. docs/fleet.md describes every variable.
+# `flowerbed fleet provision`. docs/reference/fleet.md describes every variable.
 boards:
   hosts:
     board-1:

@@ -1,4 +1,4 @@
-"""A method is the part of a strategy that runs on a device. docs/extending.md describes it."""
+"""A method is the part of a strategy that runs on a device. See docs/how-to/extending.md."""
 
 from __future__ import annotations
 

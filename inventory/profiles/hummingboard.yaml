@@ -1,4 +1,4 @@
-# docs/simulation.md says where these figures come from.
+# docs/reference/simulation.md says where these figures come from.
 board: HummingBoard (i.MX8M)
 epoch_seconds: 210
 compute_jitter: 0.05    # assumed

@@ -1,4 +1,4 @@
-# An estimate, scaled from pi3b. docs/simulation.md says how.
+# An estimate, scaled from pi3b. docs/reference/simulation.md says how.
 board: Raspberry Pi Zero 2 W
 epoch_seconds: 672    # estimated
 compute_jitter: 0.1    # assumed

@@ -1,4 +1,4 @@
-# docs/simulation.md says where these figures come from.
+# docs/reference/simulation.md says where these figures come from.
 board: Raspberry Pi 3 Model B
 epoch_seconds: 560
 compute_jitter: 0.1    # assumed

@@ -1,4 +1,4 @@
-# docs/simulation.md says where these figures come from.
+# docs/reference/simulation.md says where these figures come from.
 board: Raspberry Pi 4 Model B (8 GB)
 epoch_seconds: 65
 compute_jitter: 0.05    # assumed

@@ -1,4 +1,4 @@
-# An estimate, scaled from pi4-8gb. docs/simulation.md says how.
+# An estimate, scaled from pi4-8gb. docs/reference/simulation.md says how.
 board: Raspberry Pi 5 (4 GB or more)
 epoch_seconds: 26    # estimated
 compute_jitter: 0.05    # assumed

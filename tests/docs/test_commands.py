@@ -17,7 +17,7 @@ from flowerbed_server.cli import commands as cli_commands
 from flowerbed_server.cli.commands import app
 from tests.support.command import flowerbed
 from tests.support.data_sets import pictures, write_idx, write_mnist
-from tests.support.pages import PAGES, ROOT, blocks, commands
+from tests.support.pages import PAGES, ROOT, blocks, commands, name
 from tests.support.speech import small_experiment, small_file
 
 ROOT_COMMAND = typer.main.get_command(app)
@@ -46,9 +46,9 @@ SHORT = ["--set", "stop={rounds: 1}"]
 
 
 def leaves(command=ROOT_COMMAND, path=()):
-    for name, inner in getattr(command, "commands", {}).items():
+    for word, inner in getattr(command, "commands", {}).items():
         yield from (
-            leaves(inner, (*path, name)) if hasattr(inner, "commands") else [((*path, name), inner)]
+            leaves(inner, (*path, word)) if hasattr(inner, "commands") else [((*path, word), inner)]
         )
 
 
@@ -87,7 +87,7 @@ def test_the_docs_commands_parse():
 
 
 def test_the_docs_epsilons_are_what_the_command_prints(capsys):
-    text = "".join(blocks(ROOT / "docs/privacy.md", "console"))
+    text = "".join(blocks(ROOT / "docs/explanation/privacy.md", "console"))
     shown = re.findall(r"^\$ flowerbed (epsilon .*)\n(.*\n)", text, re.MULTILINE)
     assert shown
     for line, printed in shown:
@@ -136,7 +136,7 @@ def supply(argument, stock):
         write_mnist(path)
 
 
-@pytest.mark.parametrize("page", list(filter(runnable, PAGES)), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(runnable, PAGES)), ids=name)
 def test_a_pages_commands_run(page, stock, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("HOME", str(tmp_path))

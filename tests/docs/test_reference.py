@@ -12,7 +12,7 @@ from flowerbed.tasks import registry
 from flowerbed_server import schema
 from flowerbed_server.api import load_experiment, load_sweep
 from flowerbed_server.api.sweeps.grid import is_sweep_file
-from tests.support.pages import PAGES, ROOT, blocks, prose
+from tests.support.pages import PAGES, ROOT, blocks, name, prose
 
 SCHEMA = json.loads((ROOT / "experiments" / schema.FILE_NAME).read_text())
 BASE = {"task": {"name": "speech-emotion"}, "stop": {"rounds": 1}}
@@ -43,7 +43,7 @@ def test_the_docs_name_every_key():
 
 def test_the_reference_names_no_key_that_is_not_there():
     rows = re.findall(
-        r"^\| (`[a-z_]+`(?:, `[a-z_]+`)*) \|", prose(ROOT / "docs/experiments.md"), re.M
+        r"^\| (`[a-z_]+`(?:, `[a-z_]+`)*) \|", prose(ROOT / "docs/reference/experiments.md"), re.M
     )
     named = {key for row in rows for key in re.findall(r"\w+", row)} - {"fleet", "sim"}
     assert len(named) > 30 and named <= set(keys_of(SCHEMA))
@@ -84,7 +84,7 @@ def test_the_docs_settings_load(tmp_path):
         load_experiment(tmp_path / "e.yaml")
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=name)
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose(page)):
         target = page.parent / path if path else page
@@ -96,7 +96,15 @@ def test_links_lead_somewhere(page):
             ]
 
 
-def test_the_readme_lists_every_page():
-    assert {f"docs/{page.name}" for page in PAGES[1:]} <= set(
-        re.findall(r"docs/[\w-]+\.md", prose(PAGES[0]))
-    )
+def test_the_index_lists_every_page():
+    index = ROOT / "docs/README.md"
+    listed = {index.parent / path for path in re.findall(r"\]\(([^)#]+)", prose(index))}
+    assert set(PAGES) - listed <= {index, ROOT / "README.md"}
+
+
+def test_the_pages_that_code_and_examples_name_exist():
+    folders = ("benchmarks", "client", "core", "experiments", "inventory", "server")
+    files = [file for folder in folders for file in (ROOT / folder).rglob("*")]
+    text = "".join(file.read_text() for file in files if file.suffix in (".py", ".yaml"))
+    named = set(re.findall(r"docs/[\w/-]+\.md", text))
+    assert named and named <= set(map(name, PAGES))

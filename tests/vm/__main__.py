@@ -107,7 +107,7 @@ def main():
     programs = [*PROGRAMS.split(), *map(emulator, architectures)]
     missing = [name for name in programs if not shutil.which(name)]
     if missing or os.geteuid():
-        sys.exit(f"This needs {', '.join(missing) or 'root'}. See docs/virtual-machines.md.")
+        sys.exit(f"This needs {', '.join(missing) or 'root'}. See docs/how-to/virtual-machines.md.")
     sys.stdout.reconfigure(line_buffering=True)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it cleans up
     print("Flowerbed at", run(["git", "describe", "--always", "--dirty"]).stdout.strip())

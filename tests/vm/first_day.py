@@ -1,4 +1,4 @@
-"""From a blank card to a finished run, by the commands of docs/first-run.md."""
+"""From a blank card to a finished run, by the commands of docs/tutorials/first-run.md."""
 
 import json
 

@@ -1,4 +1,4 @@
-"""The `app` section, with which an experiment runs a Flower app. docs/flower.md has its keys."""
+"""The `app` section, which runs a Flower app. docs/how-to/flower.md has its keys."""
 
 import math
 import re

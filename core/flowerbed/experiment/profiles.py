@@ -1,4 +1,4 @@
-"""Profiles: how fast and how steady a device is. docs/simulation.md describes every key."""
+"""Profiles: how fast and how steady a device is. docs/reference/simulation.md has every key."""
 
 from typing import Annotated, Literal, get_args
 

@@ -1,4 +1,4 @@
-"""The sections of an experiment file. docs/experiments.md describes every key."""
+"""The sections of an experiment file. docs/reference/experiments.md describes every key."""
 
 import math
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The classes that a user's task or rule derives from. docs/extending.md describes them."""
+"""The classes that a user's task or rule derives from. docs/how-to/extending.md describes them."""
 
 from __future__ import annotations
 

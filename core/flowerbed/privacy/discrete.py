@@ -1,7 +1,8 @@
 """A device's share of the distributed discrete Gaussian (Kairouz, Liu and Steinke 2021).
 
 The sampler is exact: it is Karney's (2016), with the coin for e^−γ of Canonne, Kamath and Steinke
-(2020), and uses random bits and whole numbers alone. docs/distributed-noise.md has the argument.
+(2020), and uses random bits and whole numbers alone.
+docs/explanation/distributed-noise.md has the argument.
 """
 
 import math

@@ -72,7 +72,9 @@ def build(
     nodes = build_app(experiment, out=out, say=say)
     say(f"Wrote {out}. It needs {nodes} nodes with Flowerbed, of partition-id 0 to {nodes - 1}.")
     say(f"Run it with: flwr run {shlex.quote(str(out))} SUPERLINK --stream")
-    say("Whoever can reach a SuperLink's port can run code on its nodes. See docs/flower.md.")
+    say(
+        "Whoever can reach a SuperLink's port can run code on its nodes. See docs/how-to/flower.md."
+    )
 
 
 def install(

@@ -1,7 +1,7 @@
 """Declares each measurement of a device, once.
 
 The summary, the report, the exports and the Prometheus metrics all derive from these tables.
-docs/contributing.md has the steps for adding one.
+docs/how-to/contributing.md has the steps for adding one.
 """
 
 import math

@@ -1,4 +1,4 @@
-"""Convergence, oscillation and fairness within one run. docs/analysis.md defines each."""
+"""Convergence, oscillation and fairness within one run. docs/reference/analysis.md defines each."""
 
 import itertools
 import math

@@ -1,4 +1,4 @@
-"""A run's results, as summary.json holds them. docs/results.md describes every field."""
+"""A run's results, as summary.json holds them. docs/reference/results.md describes every field."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence

@@ -44,7 +44,7 @@ def test_the_margin_pays_for_rounding_and_for_the_proofs_16_steps(share, clip_no
 
 
 def test_a_sum_of_shares_is_a_rounded_gaussian_to_within_the_stated_error():
-    """The two steps of the argument in docs/distributed-noise.md, where errors can be seen."""
+    """The two steps of docs/explanation/distributed-noise.md, where errors can be seen."""
     with mpmath.workdps(40):
         sigma, r, points = mpmath.mpf(3) / 2, mpmath.mpf(1), range(-30, 31)
 

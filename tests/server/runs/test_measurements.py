@@ -51,4 +51,4 @@ def test_a_measurement_of_an_update_is_in_every_output_and_in_the_docs(folder, n
         and each.value == pytest.approx(sum(values))
         for each in samples
     )
-    assert f"`{name}`" in (ROOT / "docs/results.md").read_text()
+    assert f"`{name}`" in (ROOT / "docs/reference/results.md").read_text()

@@ -47,7 +47,7 @@ def test_the_loop_does_not_name_secure_aggregation(name):
 
 
 def test_the_contributing_guides_strategy_runs_and_reaches_the_schema(tmp_path, monkeypatch):
-    guide = (ROOT / "docs/contributing.md").read_text().partition("## Adding a strategy")[2]
+    guide = (ROOT / "docs/how-to/contributing.md").read_text().partition("## Adding a strategy")[2]
     module = {"__name__": __name__}
     exec(textwrap.dedent(re.search(r"```python\n(.*?) *```", guide, re.S)[1]), module)
     monkeypatch.setitem(BUILT_IN, "median", module["ENTRY"])

@@ -163,7 +163,7 @@ def _decode_with_ffmpeg(file: Path) -> Clip:
         raise UnusableClipError(
             file,
             "is damaged, or needs PyAV, which is missing here (convert it to WAV, or see "
-            "'Formats' in docs/speech-data.md)",
+            "'Formats' in docs/reference/speech-data.md)",
         ) from None
     with closing(blocks_of(file)) as blocks:
         return replace(_mixed(file, blocks), library="av")

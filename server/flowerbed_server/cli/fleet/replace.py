@@ -15,7 +15,8 @@ def replace(
         bool,
         typer.Option(
             "--new-split",
-            help="Allow a new train/test split of the board's own recordings. See docs/lab.md.",
+            help="Allow a new train/test split of the board's own recordings. "
+            "See docs/how-to/lab.md.",
         ),
     ] = False,
 ) -> None:

@@ -1,4 +1,4 @@
-"""Rewrites pins/*.lock from pins/*.in. docs/bundles.md says how to run it."""
+"""Rewrites pins/*.lock from pins/*.in. docs/reference/bundles.md says how to run it."""
 
 import argparse
 import shutil
@@ -23,7 +23,7 @@ from flowerbed_server.fleet.bundle.recipes import (
 )
 from flowerbed_server.fleet.bundle.wheels import fetch_wheels
 
-_HEADING = "# Written by flowerbed_server.fleet.bundle.pinning; see docs/bundles.md.\n"
+_HEADING = "# Written by flowerbed_server.fleet.bundle.pinning; see docs/reference/bundles.md.\n"
 _SECONDS = 600
 
 

@@ -1,4 +1,4 @@
-"""A board as the inventory describes it. docs/fleet.md describes every variable."""
+"""A board as the inventory describes it. docs/reference/fleet.md describes every variable."""
 
 import re
 from collections.abc import Mapping, Sequence

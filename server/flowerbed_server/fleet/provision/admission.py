@@ -91,7 +91,8 @@ def refuse_if_capped(workspace: Workspace, board: Board) -> None:
     if board.cap or (known and known.cap):
         raise InputError(
             f"The workspace has no complete backup of the privacy ledger of {board.name}, so its "
-            "cap cannot be restored. Follow 'If the ledger is damaged' in docs/privacy.md."
+            "cap cannot be restored. Follow 'If the ledger is damaged' in "
+            "docs/explanation/privacy.md."
         )
 
 
