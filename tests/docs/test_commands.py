@@ -87,7 +87,7 @@ def test_the_docs_commands_parse():
 
 
 def test_the_docs_epsilons_are_what_the_command_prints(capsys):
-    text = "".join(blocks(ROOT / "docs/explanation/privacy.md", "console"))
+    text = "".join(blocks(ROOT / "docs/reference/accountants.md", "console"))
     shown = re.findall(r"^\$ flowerbed (epsilon .*)\n(.*\n)", text, re.MULTILINE)
     assert shown
     for line, printed in shown:

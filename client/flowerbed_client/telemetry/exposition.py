@@ -1,4 +1,4 @@
-"""Turns an agent's readings into Prometheus metrics. docs/how-to/monitoring.md lists them."""
+"""Turns an agent's readings into Prometheus metrics. docs/reference/metrics.md lists them."""
 
 from collections.abc import Iterator
 from contextlib import suppress

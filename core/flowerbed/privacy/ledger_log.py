@@ -77,7 +77,7 @@ class LedgerLog:
         if len(self.content) + len(line) > MAX_LOG_BYTES:
             raise FlowerbedError(
                 f"The privacy ledger in {self.folder} is full, so private training has stopped. "
-                "See 'If the ledger is damaged' in docs/explanation/privacy.md "
+                "See 'If the ledger is damaged' in docs/how-to/replace-board.md "
                 "for how to begin a new one."
             )
         for leftover in self.folder.glob(f".{HEAD}.*.tmp"):
@@ -230,5 +230,5 @@ def _damaged(folder: Path, how: str) -> LedgerDamagedError:
     return LedgerDamagedError(
         f"The privacy ledger in {folder} is damaged: {how}. Private training has stopped, since "
         "what was spent is unknown. Keep the files, and follow 'If the ledger is damaged' in "
-        "docs/explanation/privacy.md."
+        "docs/how-to/replace-board.md."
     )

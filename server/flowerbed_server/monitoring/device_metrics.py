@@ -1,4 +1,4 @@
-"""What the server measures of each device in a run. docs/how-to/monitoring.md lists the metrics."""
+"""What the server measures of each device in a run. docs/reference/metrics.md lists the metrics."""
 
 import math
 from collections.abc import Mapping, Sequence

@@ -1,4 +1,4 @@
-"""Turns one run's events into Prometheus metrics. docs/how-to/monitoring.md lists them."""
+"""Turns one run's events into Prometheus metrics. docs/reference/metrics.md lists them."""
 
 import math
 import threading

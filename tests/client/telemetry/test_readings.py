@@ -233,7 +233,7 @@ def test_promtool_accepts_every_metric_and_the_docs_list_it(board, tmp_path):
     telemetry.record_work("training", WORK)
     metrics = read(telemetry)
     assert_promtool_accepts(metrics)
-    docs = (Path(__file__).parents[3] / "docs/how-to/monitoring.md").read_text()
+    docs = (Path(__file__).parents[3] / "docs/reference/metrics.md").read_text()
     assert not {s.name for s in metrics.samples if f"`{s.name[10:]}`" not in docs}
 
 

@@ -170,7 +170,7 @@ def test_promtool_accepts_every_metric_and_the_docs_list_it():
     metrics = after(created(privacy=PRIVATE), *history)
     assert metrics("device_memory_used_ratio_sum") == pytest.approx(0.6)
     assert_promtool_accepts(metrics)
-    docs = (Path(__file__).parents[3] / "docs/how-to/monitoring.md").read_text()
+    docs = (Path(__file__).parents[3] / "docs/reference/metrics.md").read_text()
     lines = metrics.text.decode().splitlines()
     names = [line.split()[2].removeprefix("flowerbed_") for line in lines if line[:6] == "# TYPE"]
     assert not [name for name in names if f"`{name}`" not in docs]

@@ -16,7 +16,7 @@ def replace(
         typer.Option(
             "--new-split",
             help="Allow a new train/test split of the board's own recordings. "
-            "See docs/how-to/lab.md.",
+            "See docs/how-to/replace-board.md.",
         ),
     ] = False,
 ) -> None:

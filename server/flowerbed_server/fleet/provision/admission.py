@@ -92,7 +92,7 @@ def refuse_if_capped(workspace: Workspace, board: Board) -> None:
         raise InputError(
             f"The workspace has no complete backup of the privacy ledger of {board.name}, so its "
             "cap cannot be restored. Follow 'If the ledger is damaged' in "
-            "docs/explanation/privacy.md."
+            "docs/how-to/replace-board.md."
         )
 
 
