@@ -142,6 +142,12 @@ def twice(grid, context):
     FedAvg().start(grid, ArrayRecord([np.zeros(2)]), 2)
     return plain(grid, context)
 
+def unscored(grid, context):
+    last = MetricRecord({"accuracy": np.nan}) if context.run_config["note"] == "nan" else None
+    scores = [MetricRecord({"accuracy": 0.5}), last]
+    FedAvg().start(grid, ArrayRecord([np.zeros(2)]), 1, evaluate_fn=lambda n, _: scores[n])
+    return np.zeros(2)
+
 def polling(grid, context):
     config = ConfigRecord({"server-round": 1})
     content = RecordDict({"arrays": ArrayRecord([np.zeros(2)]), "config": config})

@@ -79,7 +79,9 @@ class Recorder:
     def returned(self) -> None:
         with self._lock:
             self._end_unaggregated()
-            if self._app.metric and not choose_score(self._app, self._are_shares):
+            if score := choose_score(self._app, self._are_shares):
+                self._explain_missing(score.key)
+            elif self._app.metric:
                 self._warn(
                     f"The strategy reported no {self._app.metric!r}, so the run has no score. Set "
                     "app.metric to one of its metrics."
@@ -181,6 +183,20 @@ class Recorder:
                     metrics=kept,
                     score=choose_score(self._app, self._are_shares),
                 )
+            )
+
+    def _explain_missing(self, key: str) -> None:
+        """An earlier model's score never stands for the last one's, so say why there is none."""
+        last = self._reported.get((self._rounds, key.partition("/")[0]), {})
+        if key not in last:
+            self._warn(
+                f"The strategy reported no {key} for its last round, so the run has no final "
+                "score. Have the app evaluate that round, or set app.metric to another metric."
+            )
+        elif last[key] is None:
+            self._warn(
+                f"The last round's {key} is not finite, so the run has no final score. If training "
+                "diverged, lower the app's learning rate."
             )
 
     def _end_unaggregated(self) -> None:

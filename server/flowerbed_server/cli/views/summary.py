@@ -77,6 +77,8 @@ def _headline(summary: Summary) -> str:
     virtual = traits_of(summary.runtime).virtual_time
     time = duration(summary.seconds) + (" of virtual time" if virtual else "")
     if summary.is_app and not summary.score_key:
+        if not summary.metrics:
+            return f"{work} in {time}. No strategy reported final metrics, so there is no score."
         return f"{work} in {time}. No metric of its strategy is a score; app.metric names one."
     if summary.score is None:
         return f"{work} in {time}. The final model has no complete score."

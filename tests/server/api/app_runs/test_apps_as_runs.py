@@ -91,6 +91,20 @@ def test_a_second_strategy_counts_on_from_the_first(run, tmp_path):
     assert {str(point.round - 2): point.score for point in curve} == own
 
 
+@pytest.mark.parametrize(
+    ("note", "said"), [("nan", "server/accuracy is not finite"), ("", "no server/accuracy for its")]
+)
+def test_a_run_says_why_its_last_round_has_no_score(run, note, said):
+    summary = run(f"kind='unscored' note='{note}'")
+    assert summary.score is None and said in summary.warnings[-1]
+
+
+def test_a_run_without_metrics_is_not_told_to_name_one(capsys):
+    assert flowerbed("watch", OLD_RUN) == 0
+    shown = capsys.readouterr().out
+    assert "no score" in shown and "app.metric" not in shown
+
+
 def test_an_app_that_polls_has_a_round_for_each_update_that_it_takes(run):
     settings = ["simulation.profiles={a: {epoch_seconds: 4000}, b: {epoch_seconds: 10000}}"]
     summary = run("kind='polling' cpu=0.02", devices=["a", "b"], overrides=settings)
