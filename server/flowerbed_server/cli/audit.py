@@ -71,7 +71,8 @@ def audit(
         canaries = USUAL_CANARIES if canaries is None else canaries
         found = audit_experiment(experiment, canaries=canaries, updates=updates, say=aside)
         lines = _update_lines(found)
-    say(found.model_dump_json(indent=2) if as_json else "\n".join([*lines, *_verdict_lines(found)]))
+    shown = [*lines, *_verdict_lines(found, experiment.strategy.name)]
+    say(found.model_dump_json(indent=2) if as_json else "\n".join(shown))
     raise typer.Exit(_EXIT_STATUS[found.verdict])
 
 
@@ -103,13 +104,16 @@ def _claim_line(found: AuditReport) -> str:
     return _row("claimed", f"ε ≤ {claimed} ({epsilon_terms(found.privacy)})")
 
 
-def _verdict_lines(found: AuditReport) -> Iterator[str]:
+def _verdict_lines(found: AuditReport, strategy: str) -> Iterator[str]:
+    from flowerbed.experiment.code_sources import is_own
     from flowerbed_server.runs.labels import NO_GUARANTEE, condition_notes
 
     for check in found.checks:
         mark = "" if check.verdict == "passed" else f"  [{check.verdict}]"
         yield _row(check.name, check.measured + mark)
     yield from condition_notes([found.privacy])
+    if is_own(strategy):
+        yield f"The audit does not run {strategy}. ε assumes that this code opens no data itself."
     yield from (f"FAILED. {failure}" for failure in found.failures)
     yield from found.doubts
     yield _ENDINGS[found.verdict] + ("" if found.guaranteed else f" {NO_GUARANTEE.in_full}")

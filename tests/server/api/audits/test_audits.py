@@ -18,6 +18,7 @@ from flowerbed_server.api.audits.lower_bound import lower_bound
 from flowerbed_server.api.audits.noise import Residuals
 from flowerbed_server.api.audits.sampling import sampling_check
 from tests.support.command import flowerbed
+from tests.support.pages import ROOT
 from tests.support.speech import small_experiment, small_file
 
 SMALL = ["task.model=ser-linear", "training.batch_size=16", "privacy={noise_multiplier: 0.7}"]
@@ -186,8 +187,10 @@ def test_wrong_clipping_is_caught_in_opacus_even_where_the_run_clips_no_record(m
 
 
 def test_too_little_power_is_inconclusive_and_says_what_to_raise(capsys):
-    assert command("--set=privacy.noise_multiplier=500", "--updates", 2) == 3
+    own = f"--set=strategy={{name: clipped:ClippedMean, code: {ROOT}/examples/own-strategy}}"
+    assert command("--set=privacy.noise_multiplier=500", own, "--updates", 2) == 3
     shown = capsys.readouterr().out
+    assert "The audit does not run clipped:ClippedMean" in shown
     assert "Inconclusive" in shown and "Raise --updates" in shown and "passed" not in shown.lower()
 
 
