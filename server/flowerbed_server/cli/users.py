@@ -17,6 +17,10 @@ Name = Annotated[str, typer.Argument(help="The user's name.")]
 _ROLE_HELP = "viewer, member or admin."
 _CODE_HELP = "May submit code, which runs with all your rights on this computer."
 _SHOWN_ONCE = "This is the only time that the token is shown:"
+_HOW_TO_USE = (
+    "It logs in to the console. For commands, set FLOWERBED_TOKEN to it, and FLOWERBED_LAB to the "
+    "address that 'flowerbed serve' prints."
+)
 
 
 def add(
@@ -33,6 +37,7 @@ def add(
     added = options.client(may_create=True).call("POST", "/users", user)
     aside(f"Added {name}, a{'n' * (role == 'admin')} {role}. {_SHOWN_ONCE}")
     say(added["token"])
+    aside(_HOW_TO_USE)
 
 
 def list_(options: LabOptions, as_json: AsJson = False) -> None:

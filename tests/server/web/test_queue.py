@@ -85,7 +85,9 @@ def test_the_commands_work_with_no_service(small, capsys):
     assert order(small) == [3, 2]
     capsys.readouterr()
     assert flowerbed("users", "add", "dee", "--role=viewer") == 0
-    small.tokens["dee"] = capsys.readouterr().out.strip()
+    token, hint = capsys.readouterr()
+    assert "FLOWERBED_TOKEN" in hint and "FLOWERBED_LAB" in hint
+    small.tokens["dee"] = token.strip()
     assert (
         flowerbed("users", "set", "dee", "--code")
         == flowerbed("users", "add", "x", "--role=y")
