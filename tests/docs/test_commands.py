@@ -95,6 +95,8 @@ def test_the_docs_epsilons_are_what_the_command_prints(capsys):
 
 
 def runnable(page):
+    if page.stem in ("first-study", "own-method"):  # test_tutorials.py follows them
+        return []
     return [
         arguments
         for arguments in commands(page)
