@@ -56,3 +56,4 @@ class SimulationSettings(Value):
     jitter: bool = True
     dropouts: bool = True
     pace_changes: tuple[PaceChange, ...] = ()
+    slowdown: Annotated[Number, Field(ge=1, le=1000)] | None = None  # the least, on `local`

@@ -98,9 +98,10 @@ class Local(Place):
         devices = _from_profiles(experiment)
         profiles = [find_profile(experiment.simulation, d.name, d.profile) for d in devices]
         paces = [profile.epoch_seconds if profile else None for profile in profiles]
+        factors = slowdowns(paces, least=experiment.simulation.slowdown or 1.0)
         return [
             device.model_copy(update={"slowdown": slowdown})
-            for device, slowdown in zip(devices, slowdowns(paces), strict=True)
+            for device, slowdown in zip(devices, factors, strict=True)
         ]
 
     @contextmanager

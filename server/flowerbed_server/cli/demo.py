@@ -14,7 +14,7 @@ def demo(
     data: Annotated[Path | None, typer.Option(help="CREMA-D. Default: synthetic clips.")] = None,
     out: Annotated[Path | None, typer.Option(help="A new folder. Default: under runs/.")] = None,
 ) -> None:
-    """Compare FedAvg with FedAsync, privately, on five emulated boards.
+    """Compare three strategies, privately, on five emulated boards.
 
     \b
     Example:
@@ -24,22 +24,29 @@ def demo(
         say("Generating synthetic, speech-like clips. For real speech, add --data CREMA-D.")
 
     with loading_libraries():
-        from flowerbed_server.api import run_experiment
-        from flowerbed_server.api.demo import prepare_demo
+        from flowerbed_server.api import load_run, run_experiment
+        from flowerbed_server.api.demo import TITLES, demo_data, demo_experiment, findings
         from flowerbed_server.cli.views.live import live_view
         from flowerbed_server.reports.page import write_report
+        from flowerbed_server.web.serving import viewing
 
-    folder = (out or new_folder("demo")).expanduser()
-    plan = prepare_demo(folder, data)
-    for name, experiment in plan.experiments.items():
-        with live_view() as view:
-            summary = run_experiment(
-                experiment,
-                out=folder / name,
-                observers=[view],
-                say=say,
-                synthetic_data=plan.synthetic,
-            )
-        close_run(summary, folder / name)
-    write_report([folder / name for name in plan.experiments], folder / "report.html")
-    say(f"\nThe comparison: {(folder / 'report.html').resolve().as_uri()}")
+    folder = (out or new_folder("demo")).expanduser().absolute()
+    clips, seconds = demo_data(folder, data), None
+    with viewing(folder) as new_link:
+        for name in TITLES:
+            say(f"\nWatch it live in the console: {new_link()}\n")
+            with live_view() as view:
+                summary = run_experiment(
+                    demo_experiment(name, clips, seconds),
+                    out=folder / name,
+                    observers=[view],
+                    say=say,
+                    synthetic_data=data is None,
+                )
+            close_run(summary, folder / name)
+            seconds = seconds or summary.seconds
+        write_report([folder / name for name in TITLES], report := folder / "report.html")
+    say("")
+    for line in findings({name: load_run(folder / name) for name in TITLES}):
+        say(line)
+    say(f"Next: open {report.as_uri()}, then start a study of your own with 'flowerbed init lab'.")

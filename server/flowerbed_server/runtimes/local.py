@@ -22,11 +22,13 @@ AGENTS_SHARE = 0.75  # of the cores; the rest is the server's
 DEFAULT_APP: str = AgentSettings.model_fields["app"].default
 
 
-def slowdowns(epoch_seconds: Sequence[float | None], cores: int | None = None) -> list[float]:
+def slowdowns(
+    epoch_seconds: Sequence[float | None], cores: int | None = None, least: float = 1.0
+) -> list[float]:
     """Return slowdowns in the profiles' proportions, and 1 for a device without a profile.
 
-    An agent slowed s times keeps 1/s of a core busy. They are the smallest that let all the
-    agents train without pause inside their share of the cores.
+    An agent slowed s times keeps 1/s of a core busy. They are the smallest, from `least` up, that
+    let all the agents train without pause inside their share of the cores.
     """
     known = [seconds for seconds in epoch_seconds if seconds is not None]
     if not known:
@@ -34,7 +36,7 @@ def slowdowns(epoch_seconds: Sequence[float | None], cores: int | None = None) -
     share = AGENTS_SHARE * (cores or own_cores())
     # Devices without a profile take a core each, but never crowd out the others' proportion.
     share = max(share - (len(epoch_seconds) - len(known)), share * len(known) / len(epoch_seconds))
-    unit_seconds = min(min(known), share / sum(1 / seconds for seconds in known))
+    unit_seconds = min(min(known) / least, share / sum(1 / seconds for seconds in known))
     return [1.0 if seconds is None else seconds / unit_seconds for seconds in epoch_seconds]
 
 

@@ -9,8 +9,10 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import uvicorn
+from fastapi import FastAPI
 
 from flowerbed.errors import FlowerbedError, InputError
 from flowerbed.files import locked, write_atomically
@@ -27,6 +29,7 @@ SCHEDULE_SECONDS = 0.5
 SEND_SECONDS = 2.0
 POLL_SECONDS = 5.0
 ALERT_SECONDS = 15.0
+SHUTDOWN_SECONDS = 3
 
 log = logging.getLogger(__name__)
 
@@ -80,18 +83,7 @@ def serve(lab: Lab, endpoint: Endpoint, say: Callable[[str], None], *, link: boo
         listener = stack.enter_context(_listen(endpoint))
         url = endpoint.publish(lab, certificate, listener.getsockname()[1])
         hosts = [*LOOPBACK_NAMES, *endpoint.called, *(certificate.names if certificate else ())]
-        config = uvicorn.Config(
-            app := create_app(lab, hosts=hosts),
-            ssl_certfile=certificate.file if certificate else None,
-            ssl_keyfile=certificate.key if certificate else None,
-            log_level="warning",
-            access_log=False,  # a link's address is a secret
-            proxy_headers=False,
-            server_header=False,
-            ws="none",
-            limit_concurrency=1000,
-            timeout_graceful_shutdown=3,
-        )
+        server = _web_server(app := create_app(lab, hosts=hosts), certificate)
         scheduler = stack.enter_context(closing(Scheduler(lab, app.state.boards)))
         stack.enter_context(_repeating(scheduler.turn, SCHEDULE_SECONDS))
         stack.enter_context(_repeating(lambda: notices.send_due(lab), SEND_SECONDS))
@@ -104,8 +96,44 @@ def serve(lab: Lab, endpoint: Endpoint, say: Callable[[str], None], *, link: boo
         if link:
             say(f"Log in, once, with: {users.login_link(lab, OWNER)}")
         with suppress(KeyboardInterrupt):
-            uvicorn.Server(config).run([listener])
+            server.run([listener])
         say("The service has stopped. Running jobs go on; queued ones wait for its next start.")
+
+
+@contextmanager
+def viewing(runs: Path) -> Iterator[Callable[[], str]]:
+    """Show a folder of runs on loopback, in a lab that lasts as long. Yield a maker of links."""
+    with TemporaryDirectory(prefix="flowerbed-") as scratch:
+        lab, endpoint = Lab(Path(scratch, runs.name)), Endpoint("127.0.0.1", 0)
+        lab.root.mkdir()
+        lab.runs.symlink_to(runs)
+        server = _web_server(create_app(lab), None)
+        users.add_user(lab, guest := users.User(name="guest", role="viewer"))
+        with _listen(endpoint) as listener:
+            endpoint.publish(lab, None, listener.getsockname()[1])
+            thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+            thread.start()
+            try:
+                yield lambda: users.login_link(lab, guest.name)
+            finally:
+                server.should_exit = True
+                thread.join(2 * SHUTDOWN_SECONDS)
+
+
+def _web_server(app: FastAPI, certificate: Certificate | None) -> uvicorn.Server:
+    config = uvicorn.Config(
+        app,
+        ssl_certfile=certificate.file if certificate else None,
+        ssl_keyfile=certificate.key if certificate else None,
+        log_level="warning",
+        access_log=False,  # a link's address is a secret
+        proxy_headers=False,
+        server_header=False,
+        ws="none",
+        limit_concurrency=1000,
+        timeout_graceful_shutdown=SHUTDOWN_SECONDS,
+    )
+    return uvicorn.Server(config)
 
 
 def _listen(endpoint: Endpoint) -> socket.socket:

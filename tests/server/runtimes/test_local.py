@@ -99,3 +99,4 @@ def test_slowdowns_keep_proportions_and_fit_the_cores(epochs, cores):
 def test_a_device_without_a_profile_is_not_slowed():
     assert slowdowns([None, None]) == [1, 1]
     assert slowdowns([None, 10, 80], cores=8) == [1, 1, 8]
+    assert slowdowns([None, 10, 80], cores=8, least=5) == [1, 5, 40]
