@@ -58,7 +58,8 @@ def findings(runs: Mapping[str, Run]) -> list[str]:
     assert first.privacy
     clips = "synthetic clips" if first.synthetic_data else "your clips"
     return [
-        f"Accuracy on {clips} with one seed, and emulated time to {percent(target)}: {', '.join(scores)}.",
+        f"Accuracy on {clips} with one seed, and emulated time to {percent(target)}: "
+        f"{', '.join(scores)}.",
         f"ε of the five boards, within a budget of {BUDGET} ({epsilon_terms(first.privacy)}): "
         f"{', '.join(spent)}.",
     ]
