@@ -17,6 +17,7 @@ DELAY_SECONDS = 0.3
 PASSWORD = "a sudo password"
 ZRAM_BYTES = 512 * 2**20
 
+_PUSH_NEW_DATA = ("data", "push", "private.yaml", "--set=seed=7", "--set=stop.rounds=1")
 _AGENT_GROUP = "/sys/fs/cgroup/system.slice/flowerbed-agent.service"
 _LISTEN = f"""
 import signal, socket
@@ -55,7 +56,7 @@ def power_cut(setting):
     """Power cuts lose neither data that was just pushed, nor a charge on the ledger."""
     board, laptop = setting.board, setting.laptop
     board.run(_WRITE_NOTHING_BACK)
-    laptop.flowerbed("data", "push", "private.yaml", "--set=seed=7")
+    laptop.flowerbed(*_PUSH_NEW_DATA)
     shards = board.run("ls /opt/flowerbed/shards").stdout
     assert len(shards.split()) == 2, "the push sent nothing"
     board.run("echo unsynced > /var/unsynced")
@@ -147,8 +148,14 @@ def low_memory(setting):
     # Any more than RAM and swap together, and the kernel would refuse it before the limit is met.
     settings = "stop.rounds=1", f"task.extra_bytes={limit + ZRAM_BYTES}"
     run = laptop.start_run("killed", *settings, file="hungry.yaml")
-    assert run.wait_for("device_dropped")[0].reason == "out_of_memory"
+    # While it swaps, one emulated core can stand still for long enough to lose the link.
+    for count in range(1, 5):
+        reasons = [event.reason.value for event in run.wait_for("device_dropped", count)]
+        if set(reasons) != {"link_lost"}:
+            break
     run.stop()
+    print("Dropouts:", *reasons)
+    assert set(reasons) - {"link_lost"} == {"out_of_memory"}, reasons
     assert kills() > 0
     assert agent_property(board, "MainPID") == supervisor
     assert "constraint=CONSTRAINT_MEMCG" in board.run("dmesg").stdout, "the limit did not bind"
@@ -157,7 +164,7 @@ def low_memory(setting):
 def sudo_password(setting):
     """With sudo and with sudo-rs, `-K` works, and a missing or wrong password is named."""
     board, laptop = setting.board, setting.laptop
-    user = board.run("getent group sudo | cut -d: -f4").stdout.strip()
+    user = board.run("id --name --user 1000").stdout.strip()
     board.run("rm /etc/sudoers.d/90-cloud-init-users; chpasswd", input=f"{user}:{PASSWORD}\n")
     command = "fleet", "exec", "--sudo"
     for program in ("sudo", "sudo-rs"):
@@ -169,7 +176,7 @@ def sudo_password(setting):
         assert "sudo refused the password" in wrong.said
         assert "uid=0" in laptop.flowerbed(*command, "-K", "id", input=f"{PASSWORD}\n").stdout
     # A transfer shares sudo's input with the password.
-    laptop.flowerbed("data", "push", "private.yaml", "--set=seed=7", "-K", input=f"{PASSWORD}\n")
+    laptop.flowerbed(*_PUSH_NEW_DATA, "-K", input=f"{PASSWORD}\n")
     assert len(board.run("ls /opt/flowerbed/shards").stdout.split()) == 2
     board.run("systemctl stop flowerbed-agent")
     laptop.flowerbed("fleet", "provision", "-K", input=f"{PASSWORD}\n")
