@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from flowerbed.experiment.flower_app import APP, AppSettings
@@ -61,6 +62,12 @@ def settings_of(runs: Sequence[AnalysedRun]) -> list[Settings]:
     by_data = {source: created for run, created in begun for source in _sources(run)}
     by_devices = {(run.runtime, run.experiment.devices): created for run, created in begun}
     data_names = _data_names([created for _, created in begun])
+    continued = [
+        (c.experiment.start_from, c.started_from[-1].model) for _, c in begun if c.started_from
+    ]
+    models = dict(continued)
+    named = {(_earlier_name(path), model) for path, model in continued if path}
+    is_ambiguous = len(named) > len(dict(named))  # such as one folder, before and after a resume
     found = []
     for run in runs:
         own, path = run.result and run.result.created, run.experiment.task.data
@@ -71,6 +78,9 @@ def settings_of(runs: Sequence[AnalysedRun]) -> list[Settings]:
             "split": run.split,
             **stated_settings(run.experiment),
         }
+        if (earlier := run.experiment.start_from) and is_ambiguous:
+            model = own.started_from[-1].model if own else models.get(earlier, "")
+            settings["start_from"] = f"{settings['start_from']} {model:.6}".rstrip()
         hosted = own or by_devices.get((run.runtime, run.experiment.devices))
         if hosted and traits_of(run.runtime).boards:
             settings["boards"] = ", ".join(device.name for device in hosted.devices)
@@ -84,6 +94,11 @@ def settings_of(runs: Sequence[AnalysedRun]) -> list[Settings]:
     return found
 
 
+def _earlier_name(start_from: Path) -> str:
+    """The rest of the path is the laptop's own, and these settings are shared."""
+    return start_from.parent.name if start_from.name == "model.safetensors" else start_from.name
+
+
 def stated_settings(experiment: Experiment) -> Settings:
     """Return those that are known before a run begins."""
     dump = experiment.model_dump(mode="json", exclude={"name", "seed", "tracker"})
@@ -91,6 +106,7 @@ def stated_settings(experiment: Experiment) -> Settings:
         return _of_app(experiment, experiment.app, dump)
     del dump["task"]["data"]  # the same data may lie elsewhere on another laptop
     del dump["evaluation"]["split"]
+    dump["start_from"] = experiment.start_from and _earlier_name(experiment.start_from)
     dump["task"].pop("fitted_scaling", None)  # it follows from each seed's training records
     partition = dump["task"]["partition"]
     partition |= dict.fromkeys(REPLICATE_KEYS)

@@ -9,6 +9,8 @@ from safetensors import safe_open
 
 from flowerbed.errors import InputError
 from flowerbed_server import api
+from flowerbed_server.analysis.settings import settings_of
+from flowerbed_server.analysis.study import read_study
 from flowerbed_server.runs.caveats import ending_line
 from tests.support import encoders, points, sim_runs
 from tests.support.readings import write_houses, write_logs, write_rows
@@ -104,6 +106,17 @@ def test_scoring_what_an_earlier_run_trained_on_is_warned_of_with_a_remedy_that_
     warning = run("b", *PRIVATE, after="a").warnings[0]
     assert "scores are too high" in warning and "'seed: 7, stratified: false'" in warning
     assert "earlier" not in str(run("c", *PRIVATE, "task.partition.seed=7", after="a").warnings)
+
+
+def test_conditions_are_named_by_the_earlier_models_and_never_by_their_paths(run, tmp_path):
+    run("a")
+    run("b", after="a")
+    sim_runs.resume(tmp_path / "a", "stop.rounds=3")
+    run("c", after="a/model.safetensors")
+    run("d", after="a")
+    runs = sorted(read_study([tmp_path / name for name in "bcd"]).runs, key=lambda r: r.folder)
+    b, c, d = (settings["start_from"] for settings in settings_of(runs))
+    assert b != c == d and b.startswith("a ") and len(b) == len(c) == 8
 
 
 def test_an_encoders_centre_is_kept_and_not_paid_for_again(run, tmp_path):

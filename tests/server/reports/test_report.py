@@ -90,6 +90,12 @@ def test_a_sweeps_report_counts_finished_cells_and_names_the_rest(tmp_path):
         assert shown in page.text
 
 
+def test_a_sweep_in_which_no_cell_has_begun_has_a_report(tmp_path):
+    waiting = [(studies.scripted([50])[:1], {"status": "pending"})]
+    write_report([studies.sweep(tmp_path / "sweep", waiting)], tmp_path / "report.html")
+    assert "1 pending" in Page(tmp_path / "report.html").text
+
+
 def test_a_confusion_matrix_of_a_hundred_classes_names_the_commonest_mistake(tmp_path):
     page = report_of(tmp_path, studies.many_classes(100))
     assert "Most often confused: class 7 as class 3 (9)," in page.text
