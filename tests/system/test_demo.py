@@ -58,7 +58,7 @@ def test_the_demo_compares_three_private_runs(tmp_path, source):
     said = log.read_text()
     assert ("synthetic" in said.lower()) == (source == "wheel")
     report = (folder / "report.html").read_text()
-    assert all(name in report for name in STRATEGIES) and "Emulated" in report
+    assert all(name in report for name in STRATEGIES) and "emulated" in report
     runs = {name: json.loads((folder / name / "summary.json").read_text()) for name in STRATEGIES}
     scores, epsilons, advice = said.splitlines()[-3:]
     for run in runs.values():

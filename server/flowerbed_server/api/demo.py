@@ -12,7 +12,7 @@ from flowerbed_server.runs.labels import epsilon_terms
 from flowerbed_server.runs.store import check_unused
 from flowerbed_server.wording import duration, epsilon_text, percent
 
-SYNTHETIC_CLIPS = 1200
+SYNTHETIC_CLIPS = 2000
 BUDGET = 2
 TITLES = {"fedavg": "FedAvg", "fedasync": "FedAsync", "balanced": "balanced"}
 
@@ -22,7 +22,7 @@ _OWN_SETTINGS = {
     "fedavg": (f"stop.rounds={_ROUNDS}",),
     # The noise must last the fastest board, which sends about eight updates to the slowest's one.
     "fedasync": (f"privacy.updates_per_device={8 * _ROUNDS}",),
-    # Its defaults suit shards four times as large. This is about FedAvg's noise in a step.
+    # Its defaults suit shards over twice as large. This is about FedAvg's noise in a step.
     "balanced": ("strategy.step_noise=0.06", "strategy.updates=8"),
 }
 
@@ -39,6 +39,7 @@ def demo_experiment(strategy: str, data: Path, seconds: float | None) -> Experim
     settings = (
         *(f"name={strategy}", f"strategy={strategy}", f"task.data={data}"),
         *(f"privacy.budget={BUDGET}", "training.batch_size=64", "simulation.slowdown=12"),
+        "training.learning_rate=0.5",  # it suits all three about equally, on validation clips
         *("stop=null", f"stop.time={seconds or _MOST_SECONDS:.3f}", *_OWN_SETTINGS[strategy]),
     )
     return load_experiment(asset_folder("experiments") / "speech-private.yaml", settings)
