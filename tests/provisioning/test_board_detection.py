@@ -91,7 +91,7 @@ def test_a_512_mb_board_is_accepted_and_its_agent_gets_about_320_mb(tmp_path):
     facts = facts_of(trees.PI4_4GB | {"proc/meminfo": trees.meminfo(427_000)}, tmp_path)
     assert not concerns(facts)
     assert memory_limit_bytes(facts.memory_bytes) == 304 * 2**20
-    assert memory_limit_bytes(906 * 2**20) == 752 * 2**20
+    assert memory_limit_bytes(906 * 2**20) == 672 * 2**20
 
 
 def test_an_empty_tree_is_unfit_but_no_crash(tmp_path):

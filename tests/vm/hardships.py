@@ -132,7 +132,7 @@ def low_memory(setting):
     experiment["task"]["name"] = "hungry_task:Hungry"
     (laptop.workspace / "hungry.yaml").write_text(yaml.dump(experiment))
     limit = memory_limit_bytes(board, "flowerbed-agent.service")
-    assert 700 * 2**20 < limit < 900 * 2**20
+    assert 650 * 2**20 < limit < 750 * 2**20
     supervisor = agent_property(board, "MainPID")
 
     def kills():
@@ -164,7 +164,7 @@ def low_memory(setting):
 def sudo_password(setting):
     """With sudo and with sudo-rs, `-K` works, and a missing or wrong password is named."""
     board, laptop = setting.board, setting.laptop
-    user = board.run("id --name --user 1000").stdout.strip()
+    user = board.run("getent group sudo | cut -d: -f4").stdout.strip()
     board.run("rm /etc/sudoers.d/90-cloud-init-users; chpasswd", input=f"{user}:{PASSWORD}\n")
     command = "fleet", "exec", "--sudo"
     for program in ("sudo", "sudo-rs"):

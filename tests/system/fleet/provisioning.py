@@ -50,7 +50,7 @@ class Provisioning:
             assert "NoNewPrivs:\t1" in status
             assert "Uid:\t0" not in status
         assert list(lab.small.path("/opt/flowerbed/runtime").glob("*/lib/*/*/torch/__pycache__"))
-        assert 800 * 2**20 < memory_limit_bytes(lab.small, "flowerbed-agent.service") < 2**30
+        assert 700 * 2**20 < memory_limit_bytes(lab.small, "flowerbed-agent.service") < 2**30
         kept = b"".join(file.read_bytes() for file in lab.workspace.rglob("*") if file.is_file())
         assert PASSWORD.encode() not in kept + done.said.encode()
         assert lab.small.path("/etc/flowerbed/device.key").read_bytes() not in kept

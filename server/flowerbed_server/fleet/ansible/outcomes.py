@@ -21,6 +21,10 @@ _KNOWN_FAILURES = {  # the words of SSH and Ansible, and our cause and remedy fo
     ),
     "Missing sudo password": ("sudo needs a password.", _SUDO),
     "Incorrect sudo password|Duplicate become password": ("sudo refused the password.", _SUDO),
+    "not in the sudoers file|may not run sudo|afraid I can't do that": (
+        "Its user may not use sudo.",
+        "Add the user to the board's sudo group, or set ansible_user to one who may.",
+    ),
     "password has expired|required to change your password": (
         "Its password must be changed first.",
         "Log in once with ssh.",

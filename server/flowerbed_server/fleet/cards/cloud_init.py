@@ -8,6 +8,7 @@ from flowerbed_server.fleet.cards.announcements import AVAHI, LINKS, RESOLVED
 from flowerbed_server.fleet.cards.first_boot import FirstBoot, Wifi
 
 _SHELL = "/bin/bash"
+_GROUPS = "adm,sudo,video"
 
 
 def cloud_init_files(boot: FirstBoot, *, pi_os: bool) -> dict[str, str]:
@@ -19,8 +20,8 @@ def cloud_init_files(boot: FirstBoot, *, pi_os: bool) -> dict[str, str]:
 
 def _user_data(boot: FirstBoot, pi_os: bool) -> dict[str, Any]:
     if pi_os:
-        # Its images have a user "pi" with no login shell, and cloud-init leaves that as it is.
-        commands = [["usermod", "--shell", _SHELL, boot.user]]
+        # Its images have a user "pi" already, whose shell and groups cloud-init leaves as they are.
+        commands = [["usermod", "--shell", _SHELL, "--append", "--groups", _GROUPS, boot.user]]
         commands.append(["systemctl", "enable", "--now", "ssh"])
         if boot.wifi:  # which also unblocks the radio
             commands.append(["raspi-config", "nonint", "do_wifi_country", boot.wifi.country])
@@ -30,7 +31,7 @@ def _user_data(boot: FirstBoot, pi_os: bool) -> dict[str, Any]:
         commands += [["sh", "-c", f"resolvectl mdns {link} yes || true"] for link in LINKS]
     user = {
         "name": boot.user,
-        "groups": "adm,sudo,video",
+        "groups": _GROUPS,
         "shell": _SHELL,
         "lock_passwd": True,
         "sudo": "ALL=(ALL) NOPASSWD:ALL",

@@ -161,9 +161,13 @@ def agent_settings(board: Board, server: str) -> dict[str, Any]:
 
 
 def memory_limit_bytes(total_bytes: int) -> int:
-    """Leave the system a tenth or 150 MB, but at most a quarter. Rounded, as kernels vary."""
+    """Leave the system a tenth or 256 MiB, but at most a quarter. Rounded, as kernels vary.
+
+    The kernel, its reserve and zram's own pages take over 150 MiB of a 1 GB board. With no more
+    than that, the whole board runs out of memory before the agent meets its limit.
+    """
     step = 16 * 2**20
-    system_bytes = min(total_bytes // 4, max(150 * 2**20, total_bytes // 10))
+    system_bytes = min(total_bytes // 4, max(256 * 2**20, total_bytes // 10))
     return (total_bytes - system_bytes) // step * step
 
 

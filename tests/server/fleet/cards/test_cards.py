@@ -108,7 +108,7 @@ def test_pi_oss_existing_user_gets_a_shell_before_ssh_starts(image, tmp_path):
     card = flashed_card(tmp_path, "trixie")
     assert image(card) == 0
     commands = yaml.safe_load((card / "user-data").read_text())["runcmd"]
-    assert commands[0] == ["usermod", "--shell", "/bin/bash", "pi"]
+    assert " ".join(commands[0]) == "usermod --shell /bin/bash --append --groups adm,sudo,video pi"
 
 
 @pytest.mark.parametrize(

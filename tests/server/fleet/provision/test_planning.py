@@ -46,7 +46,7 @@ def test_a_bare_pi_3_gets_everything(plan):
     assert all(planned.tuning.model_dump().values())
     assert planned.agent.release == {"runtime": "aarch64", "code": "new"}
     assert (len(planned.agent.archives), planned.agent.enrol) == (2, True)
-    assert 700 * 2**20 < planned.agent.memory_limit_bytes < 800 * 2**20
+    assert 650 * 2**20 < planned.agent.memory_limit_bytes < 750 * 2**20
     assert [note.split(":")[0] for note in planned.notes] == ["memory cgroup", "under-voltage"]
     settings = AgentSettings(**planned.agent.settings)
     assert (settings.device.cap, settings.metrics.tls) == (CAP, True)
