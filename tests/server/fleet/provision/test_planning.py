@@ -131,3 +131,11 @@ def test_a_playbook_that_dies_is_not_taken_for_success():
     follower.hear({"event": "runner_on_ok", "event_data": {"host": "pi", "task": "Log in"}})
     (outcome,) = follower.outcomes()
     assert "stopped early" in outcome.problem
+
+
+def test_a_user_without_sudo_is_named_as_such():
+    said = {"msg": "No start of json char found", "module_stderr": "pi is not in the sudoers file."}
+    follower = OutcomeCollector([BOARD])
+    data = {"host": "pi", "task": "Run the command", "res": said}
+    follower.hear({"event": "runner_on_failed", "event_data": data})
+    assert follower.problem_of("pi").startswith("Its user may not use sudo.")
