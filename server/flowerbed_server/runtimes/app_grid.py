@@ -1,6 +1,7 @@
 """The Grid that a user's ServerApp gets: every message is answered, and every exchange is seen."""
 
 import threading
+import time
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -17,6 +18,8 @@ from flowerbed_server.runtimes.streams import StreamRuntime
 from flowerbed_server.runtimes.streams.connection import Outgoing
 
 REJOIN_SECONDS = 60.0  # how long a message waits for a device that is out of reach
+MORE_NODES_SECONDS = 60.0  # how long an app may wait for nodes that the run does not have
+_LEAST_ASKS = 20  # Flower's strategies ask once a second; fewer may be an app at other work
 _TURN_SECONDS = 0.25
 _STOP_SECONDS = 10.0
 
@@ -38,6 +41,7 @@ class ObservedGrid(MailboxGrid):
 
     _observer: MessageObserver
     _broken: Exception | None = None
+    _asks, _asking_since = 0, 0.0  # for the nodes, since the app last sent a message
 
     @abstractmethod
     def now(self) -> float: ...
@@ -52,6 +56,19 @@ class ObservedGrid(MailboxGrid):
     def close(self) -> None:
         """Have every call raise, also one that is waiting. It takes no lock, as a signal needs."""
         self._broken = self._broken or FlowerbedError("The run has ended.")
+
+    def _check_is_not_waiting_in_vain(self, nodes: int) -> None:
+        """Call it when the app asks for the nodes, all are there, and it awaits no reply."""
+        if threading.current_thread() is not threading.main_thread():
+            return  # Flower's older API asks all the time, from a thread of its own
+        if not self._asks:
+            self._asking_since = time.monotonic()
+        self._asks += 1
+        if self._asks > _LEAST_ASKS and time.monotonic() - self._asking_since > MORE_NODES_SECONDS:
+            raise FlowerbedError(
+                f"It keeps waiting for more nodes, and the run has only {nodes}. Raise --devices, "
+                "or lower its strategy's min_available_nodes and the like."
+            )
 
     def _check(self) -> None:
         if self._broken:
@@ -97,7 +114,12 @@ class AppGrid(ObservedGrid):
             return wanted - self._present
 
     def get_node_ids(self) -> list[int]:
-        return self._runtime.grid.get_node_ids()
+        nodes = self._runtime.grid.get_node_ids()
+        if self._waiting or self._lost_at.keys() - self._present:
+            self._asks = 0
+        else:
+            self._check_is_not_waiting_in_vain(len(nodes))
+        return nodes
 
     def push_messages(self, messages: Iterable[Message]) -> list[str]:
         message_ids = []
@@ -105,6 +127,7 @@ class AppGrid(ObservedGrid):
             outgoing = self._runtime.grid.address(message)
             with self._changed:
                 self._check()
+                self._asks = 0
                 self._waiting[outgoing.request.id] = (outgoing, self._runtime.now())
                 self._observer.sent(outgoing.device, message)
                 self._runtime.grid.deliver(outgoing)

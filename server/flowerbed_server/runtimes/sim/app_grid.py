@@ -85,6 +85,8 @@ class VirtualAppGrid(ObservedGrid):
         return set()
 
     def get_node_ids(self) -> list[int]:
+        if not self._flights:
+            self._check_is_not_waiting_in_vain(len(self._nodes))
         return list(self._nodes)
 
     def push_messages(self, messages: Iterable[Message]) -> list[str]:
@@ -122,6 +124,7 @@ class VirtualAppGrid(ObservedGrid):
             )
         with self._lock:
             self._check()
+            self._asks = 0
             self._thread.now = max(self._forked_at, node.heard_at)
             key, sent_at = flower.assign_id(message), self.now()
             self._observer.sent(node.participant.name, message)

@@ -1,5 +1,6 @@
 """A Flower app's counts, metrics and model are Flower's own, and are kept as any run's are."""
 
+import contextlib
 import json
 import os
 import shutil
@@ -46,6 +47,13 @@ def run(tmp_path, monkeypatch):
         return summary
 
     return start
+
+
+@pytest.fixture
+def even_work(monkeypatch):
+    """Every message takes the same CPU time, whatever else this computer does."""
+    clock = "flowerbed_server.runtimes.sim.app_grid.work_clock"
+    monkeypatch.setattr(clock, lambda: contextlib.nullcontext(lambda: 0.03))
 
 
 @pytest.mark.parametrize(
@@ -105,9 +113,9 @@ def test_a_run_without_metrics_is_not_told_to_name_one(capsys):
     assert "no score" in shown and "app.metric" not in shown
 
 
-def test_an_app_that_polls_has_a_round_for_each_update_that_it_takes(run):
-    settings = ["simulation.profiles={a: {epoch_seconds: 4000}, b: {epoch_seconds: 10000}}"]
-    summary = run("kind='polling' cpu=0.02", devices=["a", "b"], overrides=settings)
+def test_an_app_that_polls_has_a_round_for_each_update_that_it_takes(run, even_work):
+    settings = ["simulation.profiles={a: {epoch_seconds: 4000}, b: {epoch_seconds: 11000}}"]
+    summary = run("kind='polling'", devices=["a", "b"], overrides=settings)
     fast, slow = summary.devices
     assert (summary.rounds, fast.updates, slow.updates) == (8, 6, 2)
     assert slow.mean_staleness == 2.5
@@ -151,9 +159,9 @@ def test_no_file_holds_a_token_or_an_epsilon_of_the_apps(run, tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["by_hand", "older"])
-def test_in_virtual_time_nodes_work_at_once_at_their_profiles_pace(run, kind):
+def test_in_virtual_time_nodes_work_at_once_at_their_profiles_pace(run, kind, even_work):
     settings = ["simulation.profiles={a: {epoch_seconds: 4000}, b: {epoch_seconds: 8000}}"]
-    summary = run(f"kind='{kind}' cpu=0.03", devices=["a", "b", "b"], overrides=settings)
+    summary = run(f"kind='{kind}'", devices=["a", "b", "b"], overrides=settings)
     fast, *slow = (device.means.train_seconds for device in summary.devices)
     assert slow == pytest.approx([2 * fast] * 2, rel=0.2)
     assert summary.seconds == pytest.approx(3 * max(slow), rel=0.2)
@@ -166,6 +174,13 @@ def test_a_timeout_passes_in_virtual_time(run):
     assert summary.devices[1].dropouts_by_reason == {"deadline": 3}
     last = summary.seconds - summary.messages["query"].work_seconds
     assert last == pytest.approx(150, abs=1)
+
+
+def test_an_app_that_waits_for_more_nodes_than_there_are_is_ended(run, monkeypatch):
+    monkeypatch.setattr("flowerbed_server.runtimes.app_grid.MORE_NODES_SECONDS", 0)
+    monkeypatch.setattr("flwr.serverapp.strategy.strategy_utils.sleep", lambda _: None)
+    with pytest.raises(AssertionError, match="more nodes, and the run has only 1"):
+        run("kind='plain'", devices=1)
 
 
 def test_an_app_that_cannot_be_stored_does_not_go_on(run, tmp_path, monkeypatch):
