@@ -158,13 +158,13 @@ def test_no_file_holds_a_token_or_an_epsilon_of_the_apps(run, tmp_path):
     assert summary.privacy is None and any("did not account" in each for each in summary.warnings)
 
 
-@pytest.mark.parametrize("kind", ["by_hand", "older"])
-def test_in_virtual_time_nodes_work_at_once_at_their_profiles_pace(run, kind, even_work):
+@pytest.mark.parametrize(("kind", "others"), [("by_hand", 1), ("older", 3)])  # query, evaluate
+def test_in_virtual_time_nodes_work_at_once_at_their_profiles_pace(run, kind, others, even_work):
     settings = ["simulation.profiles={a: {epoch_seconds: 4000}, b: {epoch_seconds: 8000}}"]
     summary = run(f"kind='{kind}'", devices=["a", "b", "b"], overrides=settings)
     fast, *slow = (device.means.train_seconds for device in summary.devices)
-    assert slow == pytest.approx([2 * fast] * 2, rel=0.2)
-    assert summary.seconds == pytest.approx(3 * max(slow), rel=0.2)
+    assert slow == pytest.approx([2 * fast] * 2)
+    assert summary.seconds == pytest.approx((3 + others) * max(slow), rel=0.01)
 
 
 def test_a_timeout_passes_in_virtual_time(run):
