@@ -28,7 +28,13 @@ from flowerbed_server.api.partitioning import partition_data
 from flowerbed_server.api.places import Chooser
 from flowerbed_server.api.pooling import pooled, pooling_device
 from flowerbed_server.api.preflight_cache import PreflightCache
-from flowerbed_server.api.resolving import as_it_will_run, with_model, with_pace_changes, with_tiers
+from flowerbed_server.api.resolving import (
+    as_it_will_run,
+    with_model,
+    with_pace_changes,
+    with_private_defaults,
+    with_tiers,
+)
 from flowerbed_server.coordinator.calibration import calibrated_updates, noise_for
 from flowerbed_server.events import Participant, RunCreated
 from flowerbed_server.fleet.bundle.libraries import board_requirements
@@ -55,7 +61,7 @@ def preflight(
     if experiment.app:
         raise InputError(HAS_NO_TASK)
     preflight_cache = preflight_cache or PreflightCache()
-    experiment = with_model(with_earlier_task(experiment))
+    experiment = with_private_defaults(with_model(with_earlier_task(experiment)))
     devices = with_tiers(experiment, place.choose(experiment), boards=place.traits.boards)
     devices = with_pace_changes(experiment, devices)
     experiment = with_frozen_code(experiment)

@@ -67,6 +67,15 @@ def with_model(experiment: Experiment) -> Experiment:
     return experiment.model_copy(update={"task": task})
 
 
+def with_private_defaults(experiment: Experiment) -> Experiment:
+    """Only a new run gets these, so a stored one resumes with the options that it began with."""
+    defaults = entry_of(experiment.strategy.name).private_defaults
+    if not (experiment.privacy and defaults):
+        return experiment
+    strategy = experiment.strategy.model_copy(update={**defaults, **experiment.strategy.options})
+    return experiment.model_copy(update={"strategy": strategy})
+
+
 def as_it_will_run(
     experiment: Experiment, strategy: Strategy, devices: Sequence[Participant]
 ) -> Experiment:

@@ -1,7 +1,7 @@
 """What a strategy declares in the registry, and what it is built from."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 from flowerbed.experiment.profiles import Tier
@@ -24,6 +24,8 @@ class Entry(Generic[Options]):
     build: Callable[[Setup, Options], Strategy]
     options: type[Options] | None  # its keys in an experiment file; None if `build` checks them
     default_model: str | None = None  # for an experiment that gives no task.model
+    # Options that a new private run gets if it omits them. They are stored with the run.
+    private_defaults: Mapping[str, object] = field(default_factory=dict)
     needs_tiers: bool = False  # every device must have one
     varies_work: bool = False  # updates differ in batches or model, so no twin fits their times
     pools_data: bool = False  # one device gets the records of the whole partition

@@ -23,9 +23,10 @@ from flowerbed_server.api import (
     run_experiment,
 )
 from flowerbed_server.api.data_findings import gini
+from flowerbed_server.api.resolving import with_private_defaults
 from flowerbed_server.runs.labels import EXPOSED, labels
 from flowerbed_server.strategies import build_strategy
-from flowerbed_server.strategies.qa_hfl import head
+from flowerbed_server.strategies.qa_hfl import ENTRY, head, rule
 from flowerbed_server.strategies.qa_hfl.features import tier_features
 from flowerbed_server.strategies.qa_hfl.options import QaHflOptions
 from flowerbed_server.strategies.qa_hfl.selection import SelectionHistory, draw, seats
@@ -206,6 +207,29 @@ def test_a_secure_run_stopped_among_its_features_asks_for_them_again(tmp_path):
     summary = resume_run(tmp_path / "run", report=False, metrics=False)
     assert all(device.influence > 0 for device in summary.devices if device.updates)
     assert summary.updates == 18 == plan_experiment(settings).updates
+
+
+def test_only_a_new_private_run_gets_the_private_defaults(tmp_path, monkeypatch):
+    shares = []
+
+    def trained_head(before, pairing, distillation, temperature):
+        shares.append(distillation)
+        return before
+
+    monkeypatch.setattr(rule, "trained_head", trained_head)
+    run(tmp_path / "new", privacy=PRIVATE, devices=3)
+    with monkeypatch.context() as earlier:  # a release that had no private defaults
+        earlier.delitem(ENTRY.private_defaults, "distillation")
+        killed_at_update(1, experiment(tmp_path, privacy=PRIVATE, devices=3), tmp_path)
+    resume_run(tmp_path / "run", report=False, metrics=False)
+    assert shares == [0, 0, 0, 0.3]  # a first round has no teacher
+    assert "distillation: 0\n" in (tmp_path / "new/run/experiment.yaml").read_text()
+
+
+def test_private_defaults_leave_given_options_and_plain_runs_alone(tmp_path):
+    given = {"name": "qa-hfl", "distillation": 0.3}
+    for settings in (experiment(tmp_path, privacy=PRIVATE, strategy=given), experiment(tmp_path)):
+        assert with_private_defaults(settings) == settings
 
 
 def test_a_tier_whose_encoder_checkpoints_are_lost_skips_the_round(tmp_path):

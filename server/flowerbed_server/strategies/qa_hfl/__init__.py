@@ -68,6 +68,7 @@ ENTRY = Entry(
     build,
     QaHflOptions,
     default_model="tiered",
+    private_defaults={"distillation": 0},  # from experiments/qa-hfl-private-tuning.yaml
     needs_tiers=True,
     varies_work=True,
     secure_aggregation=True,
