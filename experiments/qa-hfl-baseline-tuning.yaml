@@ -1,22 +1,16 @@
-# Chooses DP-FedAvg's settings, on the images and terms of qa-hfl-private-tuning.yaml.
+# DP-FedAvg with a smaller model, on the images and terms of qa-hfl-private-tuning.yaml.
 name: qa-hfl-baseline-tuning
 base: qa-hfl.yaml
 grid:
-  - &common
-    task.subset.train: [7000]
+  - task.subset.train: [7000]
     task.partition.validation_fraction: [0.2857]
     evaluation.split: [validation]
     privacy: [{budget: 8, budgets: {low: 2, mid: 4}, delta: 1e-5, reproducible_noise: true}]
     task.model: [cnn]
-    task.size: [10]    # an eighth of the weights to add noise to
+    task.size: [10]    # fewer weights to add noise to
     strategy: [{name: fedavg, fraction: 0.8}]
     training:
       - {optimizer: sgd, learning_rate: 0.3, batch_size: 64, epochs: 3}
       - {optimizer: sgd, learning_rate: 1, batch_size: 64, epochs: 3}
       - {optimizer: adam, learning_rate: 0.01, batch_size: 64, epochs: 3}
-      - {optimizer: sgd, learning_rate: 0.1, batch_size: 64, epochs: 3}
-      - {optimizer: adam, learning_rate: 0.003, batch_size: 64, epochs: 3}
-  - <<: *common
-    task.size: [28]
-    training: [{optimizer: adam, learning_rate: 0.001, batch_size: 64, epochs: 3}]
 seeds: [11]

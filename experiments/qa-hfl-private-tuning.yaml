@@ -1,4 +1,4 @@
-# Compares settings for qa-hfl-private-study.yaml on validation images. See docs/qa-hfl.md.
+# Compares private settings of qa-hfl on validation images. See docs/explanation/qa-hfl.md.
 name: qa-hfl-private-tuning
 base: qa-hfl.yaml
 grid:
