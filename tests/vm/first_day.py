@@ -76,7 +76,7 @@ def private_run(setting):
         assert abs(_scraped(setting, "agent_epsilon") - device["privacy"]["epsilon"]) < 0.01
         assert -100 < _scraped(setting, "board_wifi_signal_dbm") < 0
         assert 500 * 2**20 < _scraped(setting, "board_swap_size_bytes") <= 512 * 2**20
-        assert 800 * 2**20 < _scraped(setting, "board_memory_size_bytes") <= 2**30
+        assert 650 * 2**20 < _scraped(setting, "board_memory_size_bytes") < 750 * 2**20  # its limit
         assert _scraped(setting, "board_temperature_celsius") is None  # it has no sensor
     finally:
         laptop.flowerbed("monitor", "down")

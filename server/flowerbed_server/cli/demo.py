@@ -25,28 +25,29 @@ def demo(
 
     with loading_libraries():
         from flowerbed_server.api import load_run, run_experiment
-        from flowerbed_server.api.demo import TITLES, demo_data, demo_experiment, findings
+        from flowerbed_server.api.demo import demo_data, demo_experiment, demo_settings, findings
         from flowerbed_server.cli.views.live import live_view
         from flowerbed_server.reports.page import write_report
         from flowerbed_server.web.serving import viewing
 
     folder = (out or new_folder("demo")).expanduser().absolute()
     clips, seconds = demo_data(folder, data), None
+    runs = {title: folder / title.lower() for title in demo_settings()}
     with viewing(folder) as new_link:
-        for name in TITLES:
+        for title, run in runs.items():
             say(f"\nWatch it live in the console: {new_link()}\n")
             with live_view() as view:
                 summary = run_experiment(
-                    demo_experiment(name, clips, seconds),
-                    out=folder / name,
+                    demo_experiment(title, clips, seconds),
+                    out=run,
                     observers=[view],
                     say=say,
                     synthetic_data=data is None,
                 )
-            close_run(summary, folder / name)
+            close_run(summary, run)
             seconds = seconds or summary.seconds
-        write_report([folder / name for name in TITLES], report := folder / "report.html")
+        write_report(list(runs.values()), report := folder / "report.html")
     say("")
-    for line in findings({name: load_run(folder / name) for name in TITLES}):
+    for line in findings({title: load_run(run) for title, run in runs.items()}):
         say(line)
     say(f"Next: open {report.as_uri()}, then start a study of your own with 'flowerbed init lab'.")
