@@ -148,14 +148,8 @@ def low_memory(setting):
     # Any more than RAM and swap together, and the kernel would refuse it before the limit is met.
     settings = "stop.rounds=1", f"task.extra_bytes={limit + ZRAM_BYTES}"
     run = laptop.start_run("killed", *settings, file="hungry.yaml")
-    # While it swaps, one emulated core can stand still for long enough to lose the link.
-    for count in range(1, 5):
-        reasons = [event.reason.value for event in run.wait_for("device_dropped", count)]
-        if set(reasons) != {"link_lost"}:
-            break
+    assert run.wait_for("device_dropped")[0].reason == "out_of_memory"
     run.stop()
-    print("Dropouts:", *reasons)
-    assert set(reasons) - {"link_lost"} == {"out_of_memory"}, reasons
     assert kills() > 0
     assert agent_property(board, "MainPID") == supervisor
     assert "constraint=CONSTRAINT_MEMCG" in board.run("dmesg").stdout, "the limit did not bind"
@@ -169,7 +163,7 @@ def sudo_password(setting):
     command = "fleet", "exec", "--sudo"
     for program in ("sudo", "sudo-rs"):
         board.run(f"ln -sf /usr/bin/{program} /usr/local/bin/sudo")
-        version = laptop.flowerbed("fleet", "exec", "sudo --version | head -1").stdout
+        version = laptop.flowerbed("fleet", "exec", "sudo --version 2>&1 | head -1").stdout
         assert ("sudo-rs" in version) == (program == "sudo-rs")
         assert "sudo needs a password" in laptop.flowerbed(*command, "id", status=1).said
         wrong = laptop.flowerbed(*command, "-K", "id", input="wrong\n", status=1)
