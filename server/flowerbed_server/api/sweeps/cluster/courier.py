@@ -129,7 +129,7 @@ class Courier:
             result = _call(actor.result, POLL_SECONDS, self._stop.is_set())
         if offered := _call(actor.offer, seconds=HASHING_SECONDS):
             _fetch(actor, offered, shipment.arrival)
-        actor.clear.remote()
+        _clear(actor)
         return result
 
     def _supply(self, held: _Held, inputs: Inputs) -> Path:
@@ -175,7 +175,12 @@ def _call(method: Any, *arguments: object, seconds: float = CALL_SECONDS) -> Any
     return ray.get(method.remote(*arguments), timeout=seconds)
 
 
-def _release(held: _Held) -> None:
+def _clear(actor: Any) -> None:
+    """Wait for it, or the sweep's end would kill the actor with the cell's files half removed."""
     with suppress(RayError):
-        _call(held.actor.clear, seconds=5)
+        _call(actor.clear, seconds=5)
+
+
+def _release(held: _Held) -> None:
+    _clear(held.actor)
     ray.kill(held.actor)
