@@ -1,7 +1,5 @@
 """Checks all that can be checked, and partitions the data, before a run touches its folder."""
 
-import datetime
-import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -35,6 +33,7 @@ from flowerbed_server.api.resolving import (
     with_private_defaults,
     with_tiers,
 )
+from flowerbed_server.api.run_ids import new_id_and_time
 from flowerbed_server.coordinator.calibration import calibrated_updates, noise_for
 from flowerbed_server.events import Participant, RunCreated
 from flowerbed_server.fleet.bundle.libraries import board_requirements
@@ -116,11 +115,11 @@ def preflight(
             (unpartitioned,), lambda: fill_feature_cache(experiment.task, catalogue, progress)
         )
 
-    now = datetime.datetime.now(datetime.UTC)
+    run_id, now = new_id_and_time()
     created = RunCreated(
         at=0.0,
-        run_id=f"{now:%Y%m%d-%H%M%S}-{secrets.token_hex(3)}",
-        created=now.isoformat(timespec="seconds"),
+        run_id=run_id,
+        created=now,
         experiment=experiment,
         runtime=place.name,
         emulated=place.traits.emulated,

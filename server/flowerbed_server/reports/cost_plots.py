@@ -8,13 +8,12 @@ from dataclasses import replace
 from flowerbed_server.analysis.conditions import Condition, grouped
 from flowerbed_server.analysis.measures import measures_of, over_seeds, trials
 from flowerbed_server.analysis.reading import Result
-from flowerbed_server.analysis.references import MOST_LINES
 from flowerbed_server.analysis.settings import joined, within
 from flowerbed_server.analysis.study import problem
 from flowerbed_server.energy.record import DeviceEnergy, energy_of
 from flowerbed_server.reports import charts
 from flowerbed_server.reports.charts import Series
-from flowerbed_server.reports.panels import Panel, scored
+from flowerbed_server.reports.panels import Panel, in_eights, scored
 from flowerbed_server.reports.plots import Plot, score_plot
 from flowerbed_server.reports.tables import FLAGGED, own_labels
 from flowerbed_server.runs.caveats import score_name
@@ -105,8 +104,7 @@ def final_score_by_epsilon(conditions: Sequence[Condition], subject: str = "") -
         lines = grouped(group, lambda each: (each.default_name.setting, each.default_name.strategy))
         if len(lines) == len(group):  # one noise level each
             continue
-        for at in range(0, len(lines), MOST_LINES):
-            part = lines[at : at + MOST_LINES]
+        for part in in_eights(lines):
             shown = [*itertools.chain(*part)]
             metric = shown[0].metric
             low, high = (pick(len(scored(each)) for each in shown) for pick in (min, max))

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 from flowerbed_server.analysis.conditions import Condition, grouped, rivals
 from flowerbed_server.analysis.measures import Trial, trials
@@ -10,6 +11,8 @@ from flowerbed_server.analysis.references import MOST_LINES
 from flowerbed_server.analysis.settings import joined
 from flowerbed_server.analysis.study import Study
 from flowerbed_server.reports.tables import FLAGGED, own_labels
+
+Line = TypeVar("Line")
 
 
 @dataclass(frozen=True)
@@ -39,8 +42,8 @@ def scored(condition: Condition) -> list[Trial]:
     return [run for run in runs if run.summary.score is not None] or runs
 
 
-def in_eights(conditions: Sequence[Condition]) -> Iterator[Sequence[Condition]]:
-    return (conditions[at : at + MOST_LINES] for at in range(0, len(conditions), MOST_LINES))
+def in_eights(lines: Sequence[Line]) -> Iterator[Sequence[Line]]:
+    return (lines[at : at + MOST_LINES] for at in range(0, len(lines), MOST_LINES))
 
 
 def panels(study: Study) -> list[Panel]:

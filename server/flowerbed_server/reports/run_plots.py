@@ -181,12 +181,9 @@ def _epsilon_note(runs: Sequence[ReportedRun]) -> str:
 def app_figures(history: History) -> list[Figure]:
     """Draw each metric of a Flower app's strategy."""
     figures = []
-    for key, readings in list(history.scores.reported.items())[:MOST_APP_METRICS]:
-        curve = Curve()
-        for _, reading in sorted(readings.items()):
-            curve.add(reading.round, reading.value)
-        if curve.points:
-            series = [Series(curve.points, charts.COLOURS[0])]
+    for key in list(history.scores.reported)[:MOST_APP_METRICS]:
+        if points := history.reported_points(key):
+            series = [Series(points, charts.COLOURS[0])]
             chart = LineChart(series, "Round", history.summary.rounds, from_zero=False)
             figures.append(Figure(key, chart.svg()))
     return figures

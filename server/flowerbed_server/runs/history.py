@@ -148,6 +148,13 @@ class History:
     def curve(self) -> list[CurvePoint]:
         return self.scores.curve
 
+    def reported_points(self, key: str) -> Sequence[Point]:
+        """Return one of a Flower app's own metrics against the round, thinned to be drawn."""
+        curve = Curve()
+        for _, reading in sorted(self.scores.reported[key].items()):
+            curve.add(reading.round, reading.value)
+        return curve.points
+
     def shows(self, activity: SpanKind) -> bool:
         return any(device.spans.get(activity) for device in self.devices.values())
 

@@ -1,8 +1,6 @@
 """Checks all that can be checked of a Flower app's run before anything is started or written."""
 
-import datetime
 import json
-import secrets
 from dataclasses import dataclass
 
 from flwr.serverapp import ServerApp
@@ -22,6 +20,7 @@ from flowerbed_server.api.app_runs.project import (
 from flowerbed_server.api.environment import laptop_environment
 from flowerbed_server.api.places import Chooser, Say
 from flowerbed_server.api.resolving import with_pace_changes
+from flowerbed_server.api.run_ids import new_id_and_time
 from flowerbed_server.events import Participant, RunCreated
 from flowerbed_server.monitoring.tracking import check_tracker
 from flowerbed_server.profiles import DEFAULT_PROFILE
@@ -53,11 +52,11 @@ def app_preflight(experiment: Experiment, place: Chooser, say: Say) -> NewAppRun
     check_tracker(experiment)
     devices = _devices(experiment, project, place)
     _check_nodes(app, devices)
-    now = datetime.datetime.now(datetime.UTC)
+    run_id, now = new_id_and_time()
     created = RunCreated(
         at=0.0,
-        run_id=f"{now:%Y%m%d-%H%M%S}-{secrets.token_hex(3)}",
-        created=now.isoformat(timespec="seconds"),
+        run_id=run_id,
+        created=now,
         experiment=experiment.with_app(app),
         runtime=place.name,
         emulated=place.traits.emulated,

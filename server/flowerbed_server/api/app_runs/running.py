@@ -1,10 +1,8 @@
 """Runs a Flower app as it is: its ServerApp in this process, and its ClientApp on the devices."""
 
 import secrets
-import signal
-import threading
 import traceback
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -22,7 +20,7 @@ from flowerbed_server.api.app_runs.preflight import NewAppRun, app_preflight
 from flowerbed_server.api.app_runs.project import app_experiment, resolved, with_app_kept
 from flowerbed_server.api.app_runs.recording import Recorder, last_line
 from flowerbed_server.api.app_runs.strategy_watch import watching_strategies
-from flowerbed_server.api.interrupts import stop_requests
+from flowerbed_server.api.interrupts import on_stop_signals, stop_requests
 from flowerbed_server.api.observing import observed_journal
 from flowerbed_server.api.places import DeviceSet, Place, Say, find_place, say_nothing
 from flowerbed_server.events import Observer, RunEnded, Status
@@ -141,7 +139,7 @@ def _serve(
     grid.set_run(run)
     context = Context(run.run_id, flower.SERVER_NODE_ID, {}, RecordDict(), config)
     try:
-        with _interruptible(grid.close), watching_strategies(recorder):
+        with on_stop_signals(lambda: _interrupt(grid)), watching_strategies(recorder):
             if problem := _warm_up(grid, list(new.code)):
                 return "failed", problem
             recorder.begin()
@@ -177,21 +175,7 @@ def _warm_up(grid: ObservedGrid, devices: Sequence[str]) -> str | None:
     return f"{some_of(sorted(names.values()))} did not load the app in time." if names else None
 
 
-@contextmanager
-def _interruptible(free_threads: Callable[[], None]) -> Iterator[None]:
+def _interrupt(grid: ObservedGrid) -> None:
     """Make a request to terminate act as Ctrl-C, since only an exception can stop a ServerApp."""
-
-    def interrupt(*_: object) -> None:
-        free_threads()  # or Flower's older API would wait for every node's reply first
-        raise KeyboardInterrupt
-
-    numbers = [signal.SIGINT, signal.SIGTERM]
-    if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # as it is under nohup
-        numbers.append(signal.SIGHUP)
-    is_main = threading.current_thread() is threading.main_thread()
-    earlier = {number: signal.signal(number, interrupt) for number in numbers if is_main}
-    try:
-        yield
-    finally:
-        for number, handler in earlier.items():
-            signal.signal(number, handler)
+    grid.close()  # or Flower's older API would wait for every node's reply first
+    raise KeyboardInterrupt

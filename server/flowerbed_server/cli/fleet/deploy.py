@@ -8,6 +8,7 @@ import typer
 from flowerbed.errors import InputError
 from flowerbed_server.cli.fleet.models import show_models
 from flowerbed_server.cli.shared.boards import AsJson, FleetOptions, conclude
+from flowerbed_server.cli.shared.options import aside
 
 
 def deploy(
@@ -53,13 +54,9 @@ def deploy(
             packaged(run, sample and sample.expanduser()) as package,
             fleet.session(hold=boards, narrate=not as_json) as session,
         ):
-            results = deploying.deploy(session, boards, package, _say)
+            results = deploying.deploy(session, boards, package, aside)
     if remove and not as_json:
         outcomes = [each.outcome for each in results]
         conclude(outcomes, lambda outcome: "removed" if outcome.changes else "nothing to remove")
     else:
         show_models(results, as_json=as_json)
-
-
-def _say(line: str) -> None:
-    typer.echo(line, err=True)

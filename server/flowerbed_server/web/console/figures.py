@@ -55,10 +55,7 @@ def app_charts(history: History) -> Iterator[Chart]:
     summary, reported = history.summary, history.scores.reported
     x = charts.count_axis(summary.rounds, "Round")
     for key in [key for key in reported if key != summary.score_key][:MOST_APP_CHARTS]:
-        curve = Curve()
-        for _, reading in sorted(reported[key].items()):
-            curve.add(reading.round, reading.value)
-        line = Line(summary.name, 0, curve.points)
+        line = Line(summary.name, 0, history.reported_points(key))
         note = "As the app's strategy reported it."
         yield from filter(None, [charts.line_chart(key, [line], x, REAL, note=note)])
 
