@@ -12,6 +12,7 @@ from flowerbed_server import api
 from flowerbed_server.analysis.settings import settings_of
 from flowerbed_server.analysis.study import read_study
 from flowerbed_server.runs.caveats import ending_line
+from flowerbed_server.runs.summary import class_warnings
 from tests.support import encoders, points, sim_runs
 from tests.support.readings import write_houses, write_logs, write_rows
 
@@ -37,6 +38,11 @@ def run(tmp_path):
         return api.run_experiment(experiment, on="sim", out=tmp_path / name, **sim_runs.QUIET)
 
     return run
+
+
+def steady_warnings(summary):
+    """Whether so small a model predicts every class depends on the noise, which no seed fixes."""
+    return [w for w in summary.warnings if w not in class_warnings(summary.never_predicted)]
 
 
 def weights(folder):
@@ -82,7 +88,7 @@ def test_each_run_shows_what_all_before_it_cost_even_once_they_are_gone(run, tmp
     for text in (ending_line(last), statement):
         assert "on top of an earlier ε of 5.00" in text and "ε = 5.00 over 2 runs" in text
         assert "ε = 6.00 at most (δ = 2.1e-05)" in text
-    assert "is missing, so nothing shows" in last.warnings[-1]
+    assert "is missing, so nothing shows" in steady_warnings(last)[-1]
     assert str(tmp_path) not in (tmp_path / "c/summary.json").read_text() + statement
 
 
@@ -93,7 +99,7 @@ def test_training_without_a_guarantee_anywhere_before_leaves_no_total(run, earli
     last = run("c", *PRIVATE, after="b")
     assert last.privacy.earlier_epsilon is None and "at most" not in ending_line(last)
     assert "earlier training not counted" in ending_line(last)
-    (warning,) = last.warnings
+    (warning,) = steady_warnings(last)
     assert "'a' trained on records of this one with no privacy guarantee" in warning
 
 
@@ -179,7 +185,7 @@ def test_layers_that_become_personal_are_no_misfit(tmp_path):
     points.run(tmp_path, out="a", model=model)
     personal = {"name": "fedavg", "personal_layers": ["1"]}
     later = points.run(tmp_path, out="b", model=model, start_from="a", strategy=personal)
-    assert "start afresh" in later.warnings[-1]
+    assert "start afresh" in steady_warnings(later)[-1]
 
 
 def test_a_centre_that_was_left_at_its_default_must_stay_too(run, tmp_path):
