@@ -102,6 +102,7 @@ class Encoded:
 @dataclass(frozen=True, kw_only=True)
 class _Audio(Encoded, AudioTask):
     takes = "audio"
+    unused: ClassVar[dict[str, object]] = {"spectrogram": {}}
 
     def features(self, file: Path) -> Features:
         return self.encoder.features(read_clip(file).resampled(SAMPLE_RATE_HERTZ))

@@ -46,7 +46,7 @@ class SpeechEmotion(AudioTask):
     @classmethod
     def from_settings(cls, settings: TaskSettings) -> Self:
         options = SpeechOptions.of(settings)
-        return cls(options.classes, options.model, options.labelling)
+        return cls(options.classes, options.model, options.labelling, options.spectrogram)
 
     def scan(self, root: Path, progress: Progress) -> Catalogue:
         return scan_speech(root, self.classes, progress, self.labelling)

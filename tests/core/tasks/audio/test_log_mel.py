@@ -111,3 +111,25 @@ def test_a_useless_clip_is_refused_with_its_name_and_the_cause(tmp_path, samples
     soundfile.write(tmp_path / "a.wav", samples, rate, subtype="FLOAT")
     with pytest.raises(InputError, match=rf"a\.wav .*{cause}"):
         features(tmp_path / "a.wav")
+
+
+@pytest.mark.parametrize(("frames", "pool"), [(16, 5), (10, 8)])
+def test_a_pooled_frame_is_the_mean_power_of_its_windows(tmp_path, frames, pool):
+    samples, task = hum(seconds=1.008), speech_task(spectrogram={"frames": frames, "pool": pool})
+    power = np.pad(oracle_power(samples), ((0, 0), (8, 8)))
+    power = np.stack([power[:, at : at + pool].mean(1) for at in range(0, 80, pool)], axis=1)
+    emphasis = np.sqrt(1 + (oracle_filters()[1] / 500) ** 2)
+    found = task.features(write_clip(tmp_path / "a.wav", samples, subtype="FLOAT"))
+    np.testing.assert_allclose(found, np.log10(power * emphasis + 0.01) + 0.8, atol=1e-3)
+    assert task.build_model()(torch.from_numpy(found)[None]).shape == (1, 4)
+
+
+def test_each_spectrogram_has_a_cache_of_its_own():
+    shapes = [{}, {"frames": 32}, {"pool": 2}, {"frames": 32, "pool": 2}]
+    assert len({speech_task(spectrogram=shape).feature_key for shape in shapes}) == 4
+
+
+@pytest.mark.parametrize("model", ["ser-mlp", "whisper-tiny"])
+def test_a_model_that_would_ignore_the_spectrogram_refuses_it(model):
+    with pytest.raises(InputError, match="spectrogram"):
+        speech_task(model=model, spectrogram={"frames": 32})
