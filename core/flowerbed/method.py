@@ -53,7 +53,7 @@ class LocalDevice(Protocol):
         step: Step | None = None,
         loss: RecordLoss | None = None,
     ) -> Arrays:
-        """Train from these weights with a fresh optimiser, and return the result."""
+        """Train from these weights and return the result."""
 
 
 @dataclass(frozen=True)

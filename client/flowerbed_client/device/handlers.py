@@ -3,11 +3,13 @@
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 from flwr.app import Message
+from numpy.typing import NDArray
 from torch import nn
 
-from flowerbed.arrays import Arrays, part_of, within, without
+from flowerbed.arrays import Arrays, as_part, part_of, within, without
 from flowerbed.errors import FlowerbedError, InputError
 from flowerbed.experiment.budgets import enforced_epsilon
 from flowerbed.experiment.settings import FULL_BATCH, PrivacySettings
@@ -78,14 +80,17 @@ def handle_instruction(
     update = None
     if method:
         update = MethodUpdate(method, instruction, model, frozen, message, start, kept)
-    result, of_method = _train(device, instruction, workload, update)
+    optimisers = dict(kept.optimisers)
+    result, of_method = _train(device, instruction, workload, update, optimisers)
     check_still_frozen(workload.model)
     if result.share:
         return Trained(
             records=records, steps=1, engine=workload.plan.engine, loss=None
         ), result.share
     upload, kept = prepare_upload(instruction, model, start, result, personal, kept, frozen)
-    kept = replace(kept, state=of_method.state, personal_model=of_method.personal)
+    kept = replace(
+        kept, optimisers=optimisers, state=of_method.state, personal_model=of_method.personal
+    )
     _retain(device, instruction, kept)
     loss = None if recipe.secure else result.loss
     trained = Trained(records=records, steps=result.steps, engine=workload.plan.engine, loss=loss)
@@ -176,8 +181,12 @@ def _train(
     instruction: Instruction,
     workload: Workload,
     update: MethodUpdate | None,
+    optimisers: dict[str, NDArray[Any]],
 ) -> tuple[TrainingResult, LocalResult]:
-    """All passes are charged at once, and each takes an equal share of the steps."""
+    """All passes are charged at once, and each takes an equal share of the steps.
+
+    Each pass goes on from its state in `optimisers`, and replaces it.
+    """
     work, records = instruction.work, len(workload.train)
     training = instruction.recipe.training.after(instruction.version)
     steps = training.plain_steps(records)
@@ -191,7 +200,7 @@ def _train(
         plan = workload.plan
         if loss:
             plan = replace(plan, objective=replace(plan.objective, own_loss=loss))
-        return train_locally(
+        result = train_locally(
             workload.trained,
             workload.train,
             plan,
@@ -203,7 +212,10 @@ def _train(
             weight_decay=work.weight_decay,
             with_gradient=work.upload == "gradient",
             adjust=adjust,
+            optimiser_state=part_of(optimisers, str(number)),
         )
+        optimisers.update(as_part(result.optimiser, str(number)))
+        return result
 
     with hiding_data_errors(device, instruction):
         if update is None:

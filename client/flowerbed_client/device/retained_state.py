@@ -20,7 +20,8 @@ from flowerbed_client.settings import DeviceSettings
 MOST_RUNS = 8  # whose state is kept, so that one can be resumed after others
 
 # What follows the device's latest update, and what follows the updates that the server has.
-_OF_UPLOADS, _OF_METHOD = ("model", "origin", "personal", "residual"), ("state", "personal_model")
+_DISPENSABLE = ("model", "origin", "residual", "optimisers")
+_OF_UPLOADS, _OF_METHOD = (*_DISPENSABLE, "personal"), ("state", "personal_model")
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class Retained:
     origin: Arrays = field(default_factory=dict)  # what that model's compressed change counts from
     personal: Arrays = field(default_factory=dict)  # layers
     residual: Arrays = field(default_factory=dict)  # what compression has yet to send
+    optimisers: Arrays = field(default_factory=dict)  # the state of each pass's, by its number
     state: Arrays = field(default_factory=dict)  # a method's
     personal_model: Arrays = field(default_factory=dict)
 
@@ -75,7 +77,7 @@ def _places(device: DeviceSettings, folder: Path) -> dict[Path, tuple[str, ...]]
     if device.memory_dir is None:
         return {folder: _OF_UPLOADS}
     held = in_memory(device, folder.with_name(f"{folder.name}-memory"))
-    return {folder: ("personal",), held: ("model", "origin", "residual")}
+    return {folder: ("personal",), held: _DISPENSABLE}
 
 
 def _joined(state: Retained, parts: tuple[str, ...]) -> Arrays:

@@ -201,6 +201,7 @@ class TrainingSettings(Value):
     weight_decay: Annotated[Number, Field(ge=0, le=1000)] = 0.0
     schedule: RateSchedule | None = None
     class_weights: ClassWeights | Literal["balanced"] | None = None
+    keep_optimizer: bool = False  # its moments, from one of a device's updates to the next
 
     @model_validator(mode="after")
     def _momentum_is_for_sgd(self) -> Self:
@@ -475,6 +476,11 @@ class Experiment(Value):
             raise ValueError(
                 "'privacy.noise: distributed' takes one step a round, since a second would start "
                 "from too little noise; set 'training.steps: 1'"
+            )
+        if training.keep_optimizer:
+            raise ValueError(
+                "under 'privacy.noise: distributed' a device takes no step of its own, so it has "
+                "no optimiser to keep; remove training.keep_optimizer"
             )
         if not strategy.secure_aggregation:
             raise ValueError(

@@ -47,6 +47,7 @@ class TrainingResult:
     loss: float | None  # the mean over the records seen; None if private or not finite
     gradient: Arrays  # a record's mean, noised if private; empty unless asked for
     share: Arrays = field(default_factory=dict)  # in place of a step, under distributed noise
+    optimiser: Arrays = field(default_factory=dict)  # its state, if that is to be kept
 
 
 def stream_for(noise: Noise | None, seed: int) -> RandomStream:
@@ -66,8 +67,9 @@ def train_locally(
     weight_decay: float = 0.0,
     with_gradient: bool = False,
     adjust: Adjustment | None = None,
+    optimiser_state: Arrays | None = None,
 ) -> TrainingResult:
-    """Train the model in place with a fresh optimiser. `between_steps` may raise to stop it."""
+    """Train the model in place. `between_steps` may raise to stop it."""
     if not len(examples):
         raise ValueError("there are no records to train on")
     if training.class_weights == "balanced" and noise is None:
@@ -83,6 +85,7 @@ def train_locally(
         weight_decay=weight_decay,
         gathers=with_gradient,
         adjust=adjust,
+        state=optimiser_state,
     )
     session = _Session(model, examples, plan, training, total, optimiser, stream, between_steps)
     with torch.enable_grad():
@@ -112,7 +115,7 @@ class _Session:
                 total.flat.copy_(summed)
                 # The expected size, since the drawn size is private.
                 optimiser.step(release.sample_rate * len(noise.groups or self.examples))
-        return TrainingResult(release.steps, None, optimiser.mean_gradient(self.model))
+        return self._result(release.steps, None)
 
     def share(self, noise: Noise) -> TrainingResult:
         """Leave the model as it is: with only a share of the noise, it may not be kept or seen."""
@@ -175,8 +178,11 @@ class _Session:
                 loss += add_unclipped(self.model, total, batch)
             seen += len(indices)
             optimiser.step(len(indices))
-        mean_loss = loss / seen if math.isfinite(loss) else None
-        return TrainingResult(steps, mean_loss, optimiser.mean_gradient(self.model))
+        return self._result(steps, loss / seen if math.isfinite(loss) else None)
+
+    def _result(self, steps: int, loss: float | None) -> TrainingResult:
+        gradient = self.optimiser.mean_gradient(self.model)
+        return TrainingResult(steps, loss, gradient, optimiser=self.optimiser.state())
 
     def _serve(self, add_clipped: Callable[[MicroBatch], None], batch: MicroBatch) -> None:
         try:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -55,6 +56,7 @@ class Optimiser:
         weight_decay: float = 0.0,
         gathers: bool = False,
         adjust: Adjustment | None = None,
+        state: Arrays | None = None,
     ) -> None:
         self._adjust = adjust
         self._mu, self._decay = proximal_mu, weight_decay + training.weight_decay
@@ -63,9 +65,13 @@ class Optimiser:
         self._records = 0.0
         self._gradient = gradient
         self._training = training
-        self._steps = 0
-        moments = 2 if training.optimizer == "adam" else 1 if training.momentum else 0
-        self._moments = [torch.zeros_like(gradient.flat) for _ in range(moments)]
+        state = state or {}
+        self._steps = int(state["steps"][0]) if state else 0
+        names = ("mean", "square") if training.optimizer == "adam" else ("velocity",)
+        self._moments = {
+            name: torch.tensor(state[name]) if name in state else torch.zeros_like(gradient.flat)
+            for name in (names if training.optimizer == "adam" or training.momentum else ())
+        }
 
     @torch.no_grad()
     def step(self, records: float) -> None:
@@ -86,10 +92,17 @@ class Optimiser:
         direct = self._adam if self._training.optimizer == "adam" else self._sgd
         for first in range(0, len(flat), _CHUNK):
             part = slice(first, first + _CHUNK)
-            direct(flat[part].div_(records), *(moment[part] for moment in self._moments))
+            direct(flat[part].div_(records), *(moment[part] for moment in self._moments.values()))
         for weight in self._gradient.parameters:
             weight.sub_(self._gradient[weight], alpha=self._training.learning_rate)
         flat.zero_()
+
+    def state(self) -> Arrays:
+        """Return what a later optimiser goes on from. It holds only what the steps were given."""
+        if not (self._training.keep_optimizer and self._moments):
+            return {}
+        moments = {name: moment.numpy() for name, moment in self._moments.items()}
+        return {**moments, "steps": np.array([self._steps])}
 
     def mean_gradient(self, model: nn.Module) -> Arrays:
         """Return a record's mean gradient over all steps, from what the steps were given alone."""

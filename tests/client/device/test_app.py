@@ -6,6 +6,8 @@ import pytest
 from flwr.app import Context, RecordDict
 from safetensors.numpy import load_file
 
+from flowerbed.arrays import flattened
+from flowerbed.experiment.settings import TaskSettings
 from flowerbed.privacy.ledger import Ledger
 from flowerbed.protocol.instructions import Instruction, Reply
 from flowerbed.protocol.messages import (
@@ -45,7 +47,7 @@ class Device:
 
     def ask(self, kind="train", *, privacy=PRIVATE, shard=None, arrays=None, extra=(), **fields):
         recipe = {"task": self.task, "shard": shard, "privacy": privacy} | dict(extra)
-        recipe["training"] = {"batch_size": 8, "steps": 2, "optimizer": "sgd"}
+        recipe.setdefault("training", {"batch_size": 8, "steps": 2, "optimizer": "sgd"})
         fields = {"run": "r", "device": "a", "sequence": 0, "seed": 1} | fields
         instruction = Instruction(kind=kind, recipe=recipe, version=0, issued_at=0, **fields)
         sent = None if "continues" in fields else to_record(arrays or self.model)
@@ -73,6 +75,32 @@ def test_a_private_update_is_charged_and_carries_no_loss(tmp_path):
     assert reply.outcome.loss is None and reply.releases[0].steps == device.steps() == 2
     assert reply.releases[0].sample_rate == 8 / reply.outcome.records
     assert device.ask(privacy=None).outcome.loss > 0
+
+
+@pytest.mark.parametrize("in_memory", [False, True])
+@pytest.mark.parametrize("optimiser", [{}, {"optimizer": "sgd", "momentum": 0.9}])
+def test_with_a_kept_optimiser_two_updates_equal_one_of_twice_the_steps(
+    tmp_path, optimiser, in_memory
+):
+    device = Device(tmp_path, memory_dir=tmp_path / "memory" if in_memory else None)
+    device.task["model"] = "ser-linear"  # it has no dropout
+    device.model = get_arrays(build_task(TaskSettings(**device.task)).build_model())
+
+    def update(run, sequence, arrays=None, privacy=None, **training):
+        training = {"batch_size": "full", "steps": 2, "keep_optimizer": True} | optimiser | training
+        fields = {"run": run, "sequence": sequence, "arrays": arrays, "privacy": privacy}
+        return flattened(sent := device.update(extra={"training": training}, **fields), "f"), sent
+
+    whole, _ = update("whole", 0, steps=4)
+    _, half = update("halves", 0)
+    for _ in range(2):  # an update that is asked for again starts from the same state
+        assert update("halves", 1, half)[0] == pytest.approx(whole, abs=1e-7)
+    assert update("another", 1, half)[0] != pytest.approx(whole, abs=1e-7)
+
+    # Moments of gradients without secret noise never reach a private update.
+    device.ask(run="halves", sequence=2, extra={"training": {"keep_optimizer": True, "steps": 1}})
+    (file,) = tmp_path.glob("**/halves.private*/2.safetensors")
+    assert load_file(file)["optimisers.0.steps"] == 1
 
 
 def test_steps_are_charged_before_they_run(tmp_path):

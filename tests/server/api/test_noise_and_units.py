@@ -220,6 +220,7 @@ def test_runs_of_several_units_add_up_for_one_record(tmp_path):
         ([SHARED, "training.steps=2"], "one step a round"),
         ([SHARED, "training={batch_size: 8, epochs: 1}"], "one step a round"),
         ([SHARED, "strategy.personal_layers=[output]"], "remove strategy.personal_layers"),
+        ([SHARED, "training.keep_optimizer=true"], "remove training.keep_optimizer"),
         ([SHARED, "privacy.min_cohort=4"], "a round asks 3"),
         ([SHARED, "privacy.budgets={device-1: 2}"], "one budget"),
         (["privacy.min_cohort=3"], "needs 'noise: distributed'"),
