@@ -9,7 +9,7 @@ from flowerbed.privacy.releases import Release
 
 
 def enforced_epsilon(releases: Sequence[Release], privacy: PrivacySettings) -> float:
-    """Return the figure that a device holds against its budget."""
+    """Return ε by the device's own accountant or, with `privacy.filter`, by that filter."""
     if privacy.filter and privacy.limit:
         return run_epsilon(releases, privacy.limit, privacy.device_accountant, adaptive=True)
     return epsilon((each.as_claimed for each in releases), privacy.delta, privacy.device_accountant)
@@ -23,4 +23,10 @@ def upload_epsilon(releases: Sequence[Release], privacy: PrivacySettings) -> flo
 
 
 def within_budget(releases: Sequence[Release], privacy: PrivacySettings) -> bool:
-    return privacy.budget is None or enforced_epsilon(releases, privacy) <= privacy.budget
+    """Return whether a device's ledger would admit the releases. They may come in any order."""
+    if (budget := privacy.limit) is None:
+        return True
+    # A ledger goes by a run's first release. Only the full batch of a scaling precedes unlike ones.
+    in_order = sorted(releases, key=lambda release: release.sample_rate, reverse=True)
+    spent = run_epsilon(in_order, budget, privacy.device_accountant, adaptive=privacy.filter)
+    return spent <= budget.epsilon

@@ -5,6 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from dp_accounting import dp_event, rdp
 
+from flowerbed.experiment.budgets import within_budget
+from flowerbed.experiment.settings import PrivacySettings
 from flowerbed.privacy.accounting import calibrate, epsilon
 from flowerbed.privacy.filters import RenyiFilter
 from flowerbed.privacy.ledger import BudgetSpentError, Ledger
@@ -67,6 +69,18 @@ def test_at_fixed_noise_a_runs_filter_admits_what_its_accountant_does(folder, li
     count = spend_all(Ledger(folder), UPDATE, budget(limit))
     fixed = RenyiFilter.for_run(UPDATE, budget(limit), "rdp")
     assert fixed.epsilon([UPDATE] * count) <= limit < fixed.epsilon([UPDATE] * (count + 1))
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_the_server_foresees_a_refusal_after_the_round_that_measures_a_scaling(folder, order):
+    scaling = Release(sample_rate=1, noise_multiplier=6.7, steps=1)
+    update = Release(sample_rate=0.01, noise_multiplier=0.93, steps=100)
+    ledger = Ledger(folder)
+    ledger.charge("run", scaling, budget=budget(3), accountant="rdp")
+    count = spend_all(ledger, update, budget(3))
+    admitted, refused = ([scaling, *[update] * n][::order] for n in (count, count + 1))
+    assert within_budget(admitted, PrivacySettings(budget=3))
+    assert not within_budget(refused, PrivacySettings(budget=3))
 
 
 def test_a_run_that_changes_its_noise_is_held_to_the_order_of_its_first_release(folder):
