@@ -46,9 +46,11 @@ class MetricsHandler(BaseHTTPRequestHandler):
             self.send_error(HTTPStatus.NOT_FOUND, "Ask for /metrics")
 
     def send_metrics(self) -> None:
-        body = self.server.render()
+        self.send_body(self.server.render(), "text/plain; version=0.0.4; charset=utf-8")
+
+    def send_body(self, body: bytes, content_type: str) -> None:
         self.send_response(HTTPStatus.OK)
-        self.send_header("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
+        self.send_header("Content-Type", content_type)
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
         self.wfile.write(body)

@@ -6,7 +6,6 @@ import ssl
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from http import HTTPStatus
 from typing import Any
 from urllib.parse import parse_qsl
 
@@ -104,11 +103,7 @@ class _Handler(MetricsHandler):
             return
         asked = dict(parse_qsl(query))
         body = self.server.report(asked.get("after", ""), "ledger" in asked).model_dump_json()
-        self.send_response(HTTPStatus.OK)
-        self.send_header("Content-Type", "application/json")
-        self.send_header("Content-Length", str(len(body.encode())))
-        self.end_headers()
-        self.wfile.write(body.encode())
+        self.send_body(body.encode(), "application/json")
 
 
 def _tls_context(credentials: Credentials) -> ssl.SSLContext:

@@ -29,7 +29,9 @@ class Sensors:
         self._root = root
         self._cpufreq = root / "sys/devices/system/cpu/cpu0/cpufreq"
         thermal = root / "sys/class/thermal"
-        self._model = self.model()
+        self.model = read_text(root / "sys/firmware/devicetree/base/model") or read_text(
+            root / "sys/class/dmi/id/product_name"
+        )
         zones = sorted(thermal.glob("thermal_zone*"))
         self._zones = [zone for zone in zones if _is_cpu_zone(zone)] or zones
         self._coolers = [
@@ -52,11 +54,6 @@ class Sensors:
             for meter in sorted(chip.glob("power*_input"))
         }
 
-    def model(self) -> str:
-        return read_text(self._root / "sys/firmware/devicetree/base/model") or read_text(
-            self._root / "sys/class/dmi/id/product_name"
-        )
-
     def governor(self) -> str | None:
         return read_text(self._cpufreq / "scaling_governor") or None
 
@@ -73,7 +70,7 @@ class Sensors:
     def throttling(self) -> Throttling:
         alarms, cooling = _readable(self._voltage_alarms), _readable(self._coolers)
         return Throttling(
-            model=self._model,
+            model=self.model,
             firmware_flags=self._firmware_flags(),
             voltage_alarm=any(alarms) if alarms else None,
             temperature_celsius=self.temperature_celsius(),

@@ -85,7 +85,7 @@ class Telemetry(ActivityMeter):
         return DeviceInfo(
             version=__version__,
             torch_version=_torch_version(),
-            board=self._sensors.model()[:200],
+            board=self._sensors.model[:200],
             architecture=platform.machine()[:50],
             cores=psutil.cpu_count(),
             memory_bytes=self._memory.read().total_bytes,

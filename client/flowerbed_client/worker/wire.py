@@ -35,7 +35,7 @@ class Stop(Value):
 
 
 class Done(Value):
-    """Answers a Setup or a Handle."""
+    """Answers a WorkerSetup or a Handle."""
 
     kind: Literal["done"] = "done"
     failure: Failure | None = None

@@ -25,7 +25,7 @@ _LOSSLESS = (".wav", ".flac", ".png", ".bmp", ".gif", ".ppm", ".pgm", ".tif", ".
 
 @dataclass(frozen=True, slots=True)
 class Record:
-    """One labelled example: the unit of privacy."""
+    """One labelled example: the usual unit of privacy."""
 
     path: str  # relative to the data's root, with forward slashes
     label: int

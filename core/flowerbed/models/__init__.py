@@ -1,1 +1,1 @@
-"""The studies' models, in stock torch layers."""
+"""The built-in models, in stock torch layers."""

@@ -13,14 +13,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, TypeVar
 
-from pydantic import Field, ValidationError
+from pydantic import Field
 
 from flowerbed.errors import InputError
 from flowerbed.experiment.code_sources import is_own, is_wheel_file, own_encoder, source_files
 from flowerbed.experiment.settings import Experiment, Named, TaskSettings
 from flowerbed.experiment.validation import validated
 from flowerbed.files import user_cache
-from flowerbed.values import Value
+from flowerbed.values import Value, read_if_intact
 
 FOLDER = "own"
 MANIFEST = "flowerbed-code.json"
@@ -67,10 +67,8 @@ class Snapshot:
 
 
 def read_snapshot(folder: Path) -> Snapshot | None:
-    try:
-        return Snapshot(folder, Manifest.model_validate_json((folder / MANIFEST).read_bytes()))
-    except (OSError, ValidationError):
-        return None
+    manifest = read_if_intact(Manifest, folder / MANIFEST)
+    return Snapshot(folder, manifest) if manifest else None
 
 
 def allow(folder: Path) -> None:

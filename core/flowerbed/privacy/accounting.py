@@ -3,7 +3,7 @@
 import bisect
 import functools
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Literal, get_args
 
 import numpy as np
@@ -69,21 +69,16 @@ def require_full_batches(releases: Iterable[Release]) -> None:
 
 
 def calibrate(
-    budget: Budget,
-    *,
-    sample_rate: float,
-    steps: int,
-    accountant: Accountant = "rdp",
-    spent: Sequence[Release] = (),
+    budget: Budget, *, sample_rate: float, steps: int, accountant: Accountant = "rdp"
 ) -> float:
-    """Return the least σ of four significant digits at which `steps` more fit the budget."""
+    """Return the least σ of four significant digits at which `steps` fit the budget."""
 
     def spends(noise: float) -> float:
         release = Release(sample_rate=sample_rate, noise_multiplier=noise, steps=steps)
-        return epsilon([*spent, release], budget.delta, accountant)
+        return epsilon([release], budget.delta, accountant)
 
     guess = None
-    if not spent and (accountant == "moments" or accountant == "rdp"):
+    if accountant == "moments" or accountant == "rdp":
         guess = _by_orders(budget, sample_rate, steps, accountant)
     if guess and spends(guess) <= budget.epsilon:
         return guess

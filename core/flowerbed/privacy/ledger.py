@@ -6,11 +6,9 @@ from flowerbed.errors import FlowerbedError
 from flowerbed.privacy.accounting import DeviceAccountant, require_full_batches
 from flowerbed.privacy.caps import Cap, covers
 from flowerbed.privacy.filters import run_epsilon
-from flowerbed.privacy.ledger_log import Charge, LedgerDamagedError, open_ledger_log
+from flowerbed.privacy.ledger_log import Charge, open_ledger_log
 from flowerbed.privacy.lifetime import lifetime_epsilon
-from flowerbed.privacy.releases import Accountant, Budget, Release, merged
-
-__all__ = ["BudgetSpentError", "CapReachedError", "Ledger", "LedgerDamagedError", "check_cap"]
+from flowerbed.privacy.releases import Budget, Release, merged
 
 
 class BudgetSpentError(FlowerbedError):
@@ -37,14 +35,11 @@ class Ledger:
         release: Release,
         *,
         budget: Budget | None,
-        accountant: Accountant,
+        accountant: DeviceAccountant,
         adaptive: bool = False,
         sent_data: bool = False,
     ) -> None:
-        """Store the release before its steps run, unless it would pass the budget or the cap.
-
-        A board does not run `prv`. It checks such a budget with `rdp`, which is stricter.
-        """
+        """Store the release before its steps run, unless it would pass the budget or the cap."""
         charge = Charge(run=run, release=release, sent_data=sent_data)
         with open_ledger_log(self._folder, writing=True) as log:
             charges = [*log.charges(), charge]
@@ -54,7 +49,7 @@ class Ledger:
             if accountant == "exact":
                 require_full_batches(ours)
             if budget:
-                _check_budget(ours, budget, "rdp" if accountant == "prv" else accountant, adaptive)
+                _check_budget(ours, budget, accountant, adaptive)
             log.append(charge)
 
     def releases(self, run: str) -> tuple[Release, ...]:

@@ -166,9 +166,7 @@ class Probe:
         for tokens in (False, True):
             self._tokens = tokens
             try:
-                with OperatorWatch(
-                    limit_bytes=room_bytes
-                ):  # or the trial itself could exhaust a board
+                with OperatorWatch(limit_bytes=room_bytes):  # or the trial could exhaust a board
                     outputs = outputs_of(self._model, self._batch(2), {})
             except MemoryError:
                 raise InputError(

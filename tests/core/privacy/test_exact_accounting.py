@@ -51,8 +51,6 @@ def test_calibration_finds_dp_accountings_sigma(wanted):
     least = gaussian_mechanism.get_sigma_gaussian(wanted, 1e-5) * math.sqrt(40)
     found = calibrate(budget, sample_rate=1, steps=40, accountant="exact")
     assert least <= found < 1.001 * least < calibrate(budget, sample_rate=1, steps=40)
-    half = calibrate(budget, sample_rate=1, steps=20, accountant="exact", spent=[full(found, 20)])
-    assert least * 0.998 < half <= found
 
 
 def test_a_ledger_holds_an_exact_budget_to_the_step_and_refuses_sampled_batches(tmp_path):

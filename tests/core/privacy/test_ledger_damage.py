@@ -16,7 +16,8 @@ from hypothesis import strategies as st
 
 from flowerbed.errors import FlowerbedError
 from flowerbed.privacy import ledger_log
-from flowerbed.privacy.ledger import Ledger, LedgerDamagedError
+from flowerbed.privacy.ledger import Ledger
+from flowerbed.privacy.ledger_log import LedgerDamagedError
 from flowerbed.privacy.releases import Release
 
 CHARGED = 1 + 2 + 3
