@@ -16,7 +16,6 @@ from flowerbed.data.folder_layout import Naming, sides
 from flowerbed.data.labelling import Labelling, label_files
 from flowerbed.data.layout_warnings import passed_over
 from flowerbed.data.listing import file_digest, is_plain, list_files
-from flowerbed.data.packed_records import contents_of
 from flowerbed.data.packs import Source, unpack
 from flowerbed.data.records import Catalogue, Progress
 from flowerbed.data.rows import SourceRow, class_name
@@ -27,11 +26,10 @@ from flowerbed.experiment.validation import validated
 from flowerbed.metrics import BUILT_IN, Metric
 from flowerbed.own_code.bases import FileTask, TableTask
 from flowerbed.own_code.importing import blamed, load
-from flowerbed.own_code.methods import overrides, refuse_ignored_methods
+from flowerbed.own_code.methods import overrides
 from flowerbed.own_code.options import configured
 from flowerbed.own_code.snapshots import Snapshot, snapshot_of
 from flowerbed.protocol.instructions import MAX_OWN_METRICS, MAX_TARGETS
-from flowerbed.tasks.examples import read_targets
 from flowerbed.tasks.objective import Objective
 from flowerbed.tasks.options import MAX_CLASSES
 from flowerbed.tasks.task import NO_CLASS
@@ -40,7 +38,6 @@ from flowerbed.values import Value
 if TYPE_CHECKING:
     from torch import Tensor, nn
 
-_TRIAL_RECORDS = 4
 _READERS = ("features", "targets", "label", "group", "rows")
 
 
@@ -60,11 +57,11 @@ class _Constants(Value):
 
 class _Adapted:
     def __init__(self, own: FileTask | TableTask, snapshot: Snapshot) -> None:
-        self._own, self._snapshot, self._name = own, snapshot, type(own).__name__
+        self.own, self.snapshot, self.name = own, snapshot, type(own).__name__
         given = {k: getattr(type(own), k) for k in _Constants.model_fields if hasattr(type(own), k)}
         unlabelled = {"classes": ()} if given.get("target_names") else {}
-        constants = validated(_Constants, unlabelled | given, section=self._name)
-        self._base = FileTask if isinstance(own, FileTask) else TableTask
+        constants = validated(_Constants, unlabelled | given, section=self.name)
+        self.base = FileTask if isinstance(own, FileTask) else TableTask
         self.objective = self._objective(constants)
         self.classes, self.input_shape = constants.classes or (NO_CLASS,), constants.input_shape
         self._dtype = constants.dtype
@@ -76,20 +73,20 @@ class _Adapted:
 
         from flowerbed.models.freezing import settled
 
-        with blamed(self._snapshot, f"{self._name}.build_model failed", InputError):
-            model = self._own.build_model()
+        with blamed(self.snapshot, f"{self.name}.build_model failed", InputError):
+            model = self.own.build_model()
         if not isinstance(model, nn.Module):
-            raise InputError(f"{self._name}.build_model should return a torch.nn.Module.")
-        with blamed(self._snapshot, f"The model fails on {self._name}'s features", InputError):
+            raise InputError(f"{self.name}.build_model should return a torch.nn.Module.")
+        with blamed(self.snapshot, f"The model fails on {self.name}'s features", InputError):
             return settled(model, self.input_shape)
 
     def targets(self, record: Path | bytes) -> NDArray[np.float32]:
         of, names = "a row" if isinstance(record, bytes) else record, self.objective.names
-        with blamed(self._snapshot, f"{self._name}.targets failed on {of}", InputError):
-            found = np.atleast_1d(type(self._own).targets(record))  # type: ignore[arg-type]
+        with blamed(self.snapshot, f"{self.name}.targets failed on {of}", InputError):
+            found = np.atleast_1d(type(self.own).targets(record))  # type: ignore[arg-type]
         if found.shape != (len(names),) or found.dtype.kind not in "fiub":
             raise InputError(
-                f"{self._name}.targets gave {found.dtype} of shape {found.shape} for {of}. "
+                f"{self.name}.targets gave {found.dtype} of shape {found.shape} for {of}. "
                 f"Return one number for each of its {len(names)} target_names."
             )
         with np.errstate(over="ignore"):
@@ -98,49 +95,35 @@ class _Adapted:
             raise InputError(f"The targets of {of} are not finite. Fix or remove it.")
         return values
 
-    def _has(self, method: str) -> bool:
-        return overrides(type(self._own), self._base, method)
+    def has(self, method: str) -> bool:
+        return overrides(type(self.own), self.base, method)
 
     def _objective(self, constants: _Constants) -> Objective:
         classes, values, goals = constants.classes, constants.target_names, constants.metric_goals
         if classes and values:
-            raise InputError(f"{self._name} has both classes and target_names. Remove one.")
+            raise InputError(f"{self.name} has both classes and target_names. Remove one.")
         if len(classes) == 1:
-            raise InputError(f"{self._name}.classes holds one class. List two or more, or none.")
+            raise InputError(f"{self.name}.classes holds one class. List two or more, or none.")
         if len(set(classes)) < len(classes):
-            raise InputError(f"{self._name}.classes holds a class twice. Name each once.")
+            raise InputError(f"{self.name}.classes holds a class twice. Name each once.")
         if len(set(values)) < len(values):
-            raise InputError(f"{self._name}.target_names holds a name twice. Name each once.")
+            raise InputError(f"{self.name}.target_names holds a name twice. Name each once.")
         if taken := goals.keys() & BUILT_IN.keys():
-            raise InputError(f"{self._name}'s metric {min(taken)!r} is built in. Rename it.")
+            raise InputError(f"{self.name}'s metric {min(taken)!r} is built in. Rename it.")
         return Objective(
             "classes" if classes else "values" if values else "inputs",
             classes or values,
-            self._guarded("loss") if self._has("loss") else None,
+            self._guarded("loss") if self.has("loss") else None,
             tuple(Metric(name=n, higher_is_better=goal == "max") for n, goal in goals.items()),
             self._guarded("metrics") if goals else None,
         )
 
     def _guarded(self, method: str) -> Callable[[Any, Tensor], Any]:
         def call(outputs: Any, targets: Tensor) -> Any:
-            with blamed(self._snapshot, f"{self._name}.{method} failed", InputError):
-                return getattr(self._own, method)(outputs, targets)
+            with blamed(self.snapshot, f"{self.name}.{method} failed", InputError):
+                return getattr(self.own, method)(outputs, targets)
 
         return call
-
-    def check_methods(self) -> None:
-        """Only for a new run, so that a model which an earlier release saved still loads."""
-        refuse_ignored_methods(type(self._own), self._base, self._snapshot)
-        pairs = {
-            "targets": ("target_names = ('age',)", self.objective.kind == "values"),
-            "metrics": ("metric_goals = {'recall': 'max'}", bool(self.objective.own_metrics)),
-        }
-        for method, (example, is_declared) in pairs.items():
-            if self._has(method) != is_declared:
-                raise InputError(
-                    f"{self._name} needs both a {method} method and a line such as {example}, or "
-                    "neither. Add the one that is missing."
-                )
 
     def _label(self, label: object) -> str:
         return str(label) if self.objective.classes else NO_CLASS
@@ -151,7 +134,7 @@ class _Adapted:
         if not any(path.lower().endswith(self._suffixes) for path in listed):
             raise InputError(
                 f"{root} holds no {' or '.join(self._suffixes)} file. Give the data set's own "
-                f"folder, or correct {self._name}.suffixes."
+                f"folder, or correct {self.name}.suffixes."
             )
         return listed
 
@@ -160,7 +143,7 @@ class _Adapted:
         kinds = "iub" if self._dtype == "int64" else "fiub"
         if array.shape != self.input_shape or array.dtype.kind not in kinds:
             raise InputError(
-                f"{self._name}.features gave {array.dtype} of shape {array.shape} for {of}. "
+                f"{self.name}.features gave {array.dtype} of shape {array.shape} for {of}. "
                 f"Return numbers of its dtype and input_shape, {self._dtype} {self.input_shape}."
             )
         with np.errstate(over="ignore"):
@@ -170,16 +153,16 @@ class _Adapted:
         return array
 
 
-class _Files(_Adapted):
-    _own: FileTask
+class OwnFiles(_Adapted):
+    own: FileTask
 
     def __init__(self, own: FileTask, snapshot: Snapshot, labelling: Labelling) -> None:
         super().__init__(own, snapshot)
         self.labelling = labelling
 
     def features(self, file: Path) -> NDArray[Any]:
-        with blamed(self._snapshot, f"{self._name}.features failed on {file}", InputError):
-            return self._checked(type(self._own).features(file), file)
+        with blamed(self.snapshot, f"{self.name}.features failed on {file}", InputError):
+            return self._checked(type(self.own).features(file), file)
 
     def scan(self, root: Path, progress: Progress) -> Catalogue:
         root = root.expanduser().absolute()
@@ -188,21 +171,21 @@ class _Files(_Adapted):
         return scan_files(root, found, _examine_bytes, progress)[0].catalogue(self.classes)
 
     def _naming(self, path: str) -> Naming:
-        own = type(self._own)
-        with blamed(self._snapshot, f"{self._name} cannot label {path}", InputError):
+        own = type(self.own)
+        with blamed(self.snapshot, f"{self.name} cannot label {path}", InputError):
             if (label := own.label(PurePosixPath(path))) is None:
-                return Naming(None, why_unlabelled=f"gets no label from {self._name}.label")
+                return Naming(None, why_unlabelled=f"gets no label from {self.name}.label")
             group = own.group(PurePosixPath(path))
         name = None if group is None else str(group)
-        return Naming(self._label(label), name, group_is_certain=self._has("group"))
+        return Naming(self._label(label), name, group_is_certain=self.has("group"))
 
     def _class(self, label: str) -> str:
         """Match a pattern's or a manifest's label to a class, in any letter case."""
         return self._label(next((c for c in self.classes if class_name(c) == label), label))
 
 
-class _Tables(_Adapted):
-    _own: TableTask
+class OwnTables(_Adapted):
+    own: TableTask
 
     def features(self, file: Path) -> NDArray[Any]:
         rows = [row.content for row, _ in zip(self._read(file), range(2), strict=False)]
@@ -214,8 +197,8 @@ class _Tables(_Adapted):
         return ((row.number, self.row_features(row.content)) for row in self._read(file))
 
     def row_features(self, row: bytes) -> NDArray[Any]:
-        with blamed(self._snapshot, f"{self._name}.features failed on a row", InputError):
-            return self._checked(type(self._own).features(row), "a row")
+        with blamed(self.snapshot, f"{self.name}.features failed on a row", InputError):
+            return self._checked(type(self.own).features(row), "a row")
 
     def scan(self, root: Path, progress: Progress) -> Catalogue:
         root = root.expanduser().absolute()
@@ -233,19 +216,19 @@ class _Tables(_Adapted):
 
     def _check_row(self, row: bytes) -> None:
         self.row_features(row)
-        if self.objective.kind == "values" and self._has("targets"):
+        if self.objective.kind == "values" and self.has("targets"):
             self.targets(row)
 
     def _read(self, file: Path) -> Iterator[SourceRow]:
-        with blamed(self._snapshot, f"{self._name}.rows failed on {file}", InputError):
-            for number, row in enumerate(type(self._own).rows(file), start=1):
+        with blamed(self.snapshot, f"{self.name}.rows failed on {file}", InputError):
+            for number, row in enumerate(type(self.own).rows(file), start=1):
                 if not isinstance(getattr(row, "content", None), bytes):
-                    raise InputError(f"{self._name}.rows should yield Row(bytes, label).")
+                    raise InputError(f"{self.name}.rows should yield Row(bytes, label).")
                 group = None if row.group is None else str(row.group)
                 yield SourceRow(number, row.content, self._label(row.label), group)
 
 
-def own_task(settings: TaskSettings) -> _Files | _Tables:
+def own_task(settings: TaskSettings) -> OwnFiles | OwnTables:
     """The settings must be frozen, and their code allowed: a name alone imports nothing."""
     snapshot = snapshot_of(settings, "task")
     found = load(snapshot)
@@ -266,38 +249,8 @@ def own_task(settings: TaskSettings) -> _Files | _Tables:
     given = {key: options.pop(key) for key in keys if key in options}
     own = configured(found, options, snapshot, ("data", "subset", "partition", *keys))
     if isinstance(own, FileTask):
-        return _Files(own, snapshot, validated(Labelling, given, section="task"))
-    return _Tables(own, snapshot)
-
-
-def check_model(task: _Files | _Tables, catalogue: Catalogue) -> None:
-    """Try a few records, so that a mistake shows before any device starts."""
-    import torch
-
-    from flowerbed.tasks.objective_checks import check_objective
-
-    task.check_methods()
-    every, root = catalogue.records, catalogue.root
-    records = [every[n * len(every) // _TRIAL_RECORDS] for n in range(_TRIAL_RECORDS)]
-    if isinstance(task, _Tables):
-        features = [task.row_features(row) for row in contents_of(root, records)]
-    else:
-        features = [task.features(root / record.path) for record in records]
-    inputs = torch.from_numpy(np.stack(features))
-    if task.objective.kind == "values":
-        if isinstance(task, _Files):  # a table's were all read with its rows
-            read_targets(task, root, [*every, *catalogue.test_records])
-        targets = torch.from_numpy(read_targets(task, root, records))
-    elif task.objective.kind == "classes":
-        targets = torch.tensor([record.label for record in records])
-    else:
-        targets = inputs.clone()
-    with torch.random.fork_rng(devices=[]), torch.set_grad_enabled(task._has("loss")):
-        torch.manual_seed(0)
-        model = task.build_model().eval()
-        with blamed(task._snapshot, f"The model fails on {task._name}'s features", InputError):
-            outputs = model(inputs)
-        check_objective(task.objective, outputs, targets, "the data's records")
+        return OwnFiles(own, snapshot, validated(Labelling, given, section="task"))
+    return OwnTables(own, snapshot)
 
 
 def _examine_bytes(file: Path) -> FileFacts | str:

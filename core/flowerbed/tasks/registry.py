@@ -23,7 +23,8 @@ from flowerbed.tasks.encoded import (
 )
 from flowerbed.tasks.image.task import ImageTask
 from flowerbed.tasks.options import filled
-from flowerbed.tasks.own import check_model, own_task
+from flowerbed.tasks.own import own_task
+from flowerbed.tasks.own_checks import check_model
 from flowerbed.tasks.speech.task import SpeechEmotion
 from flowerbed.tasks.table.options import options_of
 from flowerbed.tasks.table.task import TableTask

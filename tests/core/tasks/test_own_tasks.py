@@ -122,6 +122,18 @@ def test_labels_may_come_from_names_and_a_test_split_is_kept(lab):
     assert [record.path for record in catalogue.test_records] == ["test/4_High.txt"]
 
 
+@pytest.mark.parametrize("side", ["train", "validation", "test"])
+def test_a_bad_target_in_any_split_is_named_before_the_run(lab, side):
+    targets = "    @classmethod\n    def targets(cls, file):\n        return float(file.stem)\n"
+    edit(lab / "my_lab/tasks.py", 'classes = ("Low", "High")', 'target_names = ("age",)')
+    edit(lab / "my_lab/tasks.py", "    def build_model", f"{targets}\n    def build_model")
+    edit(lab / "my_lab/tasks.py", "self.width, 2", "self.width, 1")
+    for number, name in enumerate(("train/1", "validation/2", "test/3", f"{side}/nan")):
+        write(lab / f"ages/{name}.txt", str(number))
+    with pytest.raises(InputError, match=f"targets of .*{side}/nan.txt are not finite"):
+        surveyed(lab, f"task.data={lab / 'ages'}")
+
+
 def test_a_table_gives_a_record_a_row(lab):
     write(lab / "sheet.py", TABLE)
     write(lab / "data/sheet.csv", "1,2,0,north\n3,4,1,south\n")
