@@ -15,7 +15,7 @@ from flowerbed_server.runs.history import History, Point, evenly, read_history
 from flowerbed_server.runs.measurements import CURVES
 from flowerbed_server.runs.sharing import shareable_dropout, shareable_reason, shareable_summary
 from flowerbed_server.runs.statistics import CurvePoint, Reading
-from flowerbed_server.runs.store import DATABASE, read_events
+from flowerbed_server.runs.store import DATABASE, NeverBeganError, read_events
 from flowerbed_server.runs.summary import Summary
 from flowerbed_server.runs.sweep_record import Cell, SweepRecord, is_sweep_folder, read_record
 
@@ -131,10 +131,8 @@ def _read_cells(path: Path, sweep: SweepRecord) -> list[AnalysedRun]:
     cells = {cell.name: cell for cell in sweep.cells}
     for database in sorted(path.glob(f"superseded/*/{DATABASE}")):
         if cell := cells.get(database.parent.name.rpartition("-")[0]):
-            finished = cell.model_copy(update={"status": "finished"})
-            runs.append(
-                replace(_read_cell(path, sweep, finished, database.parent), superseded=True)
-            )
+            earlier = _read_cell(path, sweep, cell.reset(), database.parent)
+            runs.append(replace(earlier, superseded=True))
     return runs
 
 
@@ -164,7 +162,8 @@ def _read_cell(path: Path, sweep: SweepRecord, cell: Cell, folder: Path) -> Anal
         try:
             run = _read_run(folder, in_full=False)
         except InputError as error:
-            if cell.status in ("finished", "stopped"):  # any other may not have begun
+            # A damaged run may have spent ε, however its cell ended.
+            if cell.status in ("finished", "stopped") or not isinstance(error, NeverBeganError):
                 status, reason = "unreadable", str(error)
     if run is None:
         asked = load_experiment(cell.experiment_file(path))

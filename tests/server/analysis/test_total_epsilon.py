@@ -99,3 +99,15 @@ def test_the_total_stands_on_each_earlier_run_that_it_does_not_hold_once(tmp_pat
     assert terms(first, *later, other).earlier_epsilon == 9
     both = terms(*later, other)
     assert (both.earlier_epsilon, both.earlier_delta) == (12, 2e-5)
+
+
+@pytest.mark.parametrize("place", ["cells/c2", "superseded/c2-1"])
+@pytest.mark.parametrize("status", ["running", "failed"])
+@pytest.mark.parametrize(("content", "causes"), [(b"torn", ("unreadable",)), (b"", ())])
+def test_a_damaged_cell_leaves_no_bound_unless_it_never_began(
+    tmp_path, place, status, content, causes
+):
+    cells = [(run(1, 9, 9), {}), (run(2, 9, 9), {}), (run(3, 9, 9)[:1], {"status": status})]
+    (sweep(tmp_path, cells) / place).mkdir(parents=True)
+    (tmp_path / place / "run.db").write_bytes(content)
+    assert read_study([tmp_path]).totals[0].unbounded_by == causes
