@@ -58,9 +58,10 @@ class Plot:
 
 
 def mean_curve(curves: Sequence[Sequence[Point]]) -> list[tuple[float, float, float]]:
-    """Return x, mean and deviation. Each curve holds its latest value, to the longest one's end.
+    """Return x, mean and deviation. It is of the lines that the curves would be drawn as alone.
 
-    So the last point is the mean of the final values, as a table gives it.
+    A curve that has ended holds its last value. So the last point is the mean of the final values,
+    as a table gives it.
     """
     if not (curves := [each for each in curves if each]):
         return []
@@ -70,8 +71,7 @@ def mean_curve(curves: Sequence[Sequence[Point]]) -> list[tuple[float, float, fl
     xs = np.unique([x for each in curves for x, _ in each if start <= x])
     if len(xs) > _SAMPLES:
         xs = np.linspace(start, end, _SAMPLES)
-    arrays = [np.array(each) for each in curves]
-    ys = np.array([a[np.searchsorted(a[:, 0], xs, side="right") - 1, 1] for a in arrays])
+    ys = np.array([np.interp(xs, *np.array(each).T) for each in curves])
     deviations = ys.std(axis=0, ddof=1) if len(curves) > 1 else np.zeros(len(xs))
     return list(zip(xs.tolist(), ys.mean(axis=0).tolist(), deviations.tolist(), strict=True))
 

@@ -109,9 +109,14 @@ def test_one_seed_has_no_interval_and_one_miss_leaves_no_mean():
 
 
 def test_a_mean_curve_holds_each_seeds_last_score_and_ends_with_the_longest():
-    mean = mean_curve([[(0, 1), (2, 3), (9, 9)], [(0, 1), (1, 5), (3, 7)]])
-    assert [(x, y) for x, y, _ in mean] == [(0, 1), (1, 3), (2, 4), (3, 5), (9, 8)]
-    assert mean[1][2] == pytest.approx(stats.tstd([1, 5]))
+    mean = mean_curve([[(0, 1), (2, 3), (8, 9)], [(0, 1), (1, 5), (3, 7)]])
+    assert [(x, y) for x, y, _ in mean] == [(0, 1), (1, 3.5), (2, 4.5), (3, 5.5), (8, 8)]
+    assert mean[1][2] == pytest.approx(stats.tstd([2, 5]))
+
+
+def test_the_mean_of_straight_lines_has_no_steps_where_their_points_differ():
+    mean = mean_curve([[(n * pace, n * pace) for n in range(5)] for pace in (1, 1.01)])
+    assert all(y == pytest.approx(x) for x, y, _ in mean[:-1])
 
 
 def test_the_summary_holds_the_measures():
