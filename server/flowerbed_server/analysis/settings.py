@@ -25,7 +25,8 @@ _SHORT = {"privacy.noise_multiplier": "σ", "strategy.alpha": "α"}
 _KINDS = ("data", "runtime", "split", "task.model", "task.partition.kind")
 _BARE = (*_KINDS, "task.name", "strategy.name")
 _ALWAYS_NAMED = (*_KINDS, "without", "task.partition", "privacy", "strategy")
-_CODE = ("task.code", "strategy.code", "app.code")
+_CODE = {"task.code": "task.name", "strategy.code": "strategy.name", "app.code": "strategy.name"}
+"""The keys of users' code, each with the key of the name that the code has."""
 _IMPLIED = (STRATIFIED, *_CODE)  # named last, since they usually follow from privacy or a name
 _OF_THE_STRATEGY = ("strategy", "app.run_config")  # conditions that differ in these share a plot
 _LONGEST_VALUE = 48
@@ -192,7 +193,9 @@ def names_of(conditions: Sequence[Settings]) -> tuple[list[Name], list[str]]:
         replace(name, setting=joined(name.setting, f"#{place}")) if uses[str(name)] > 1 else name
         for place, name in enumerate(names, 1)
     ]
-    return names, [key for key in varying if key not in named]
+    # That two strategies have different code is no further difference between them.
+    told = [code for code, name in _CODE.items() if distinct([name, code]) == distinct([name])]
+    return names, [key for key in varying if key not in (*named, *told)]
 
 
 def _is_private(settings: Settings) -> bool:

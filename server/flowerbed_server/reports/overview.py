@@ -109,7 +109,8 @@ def _of_tests(comparisons: Sequence[Comparison]) -> str:
         f"Holm p: {p_text(clearest.p_holm)})"
     )
     found = sum(each.significant for each in made)
-    measure = measure_title(clearest) + " on validation" * (clearest.condition.split != "test")
+    measure = measure_title(clearest)
+    measure += " on validation" * (clearest.condition.split == "validation")
     return (
         f"In {measure}, {found} of {counted(len(made), 'paired test')} found a "
         f"difference at the {LEVEL:g} level{'. The clearest' * (len(made) > 1)}: {told}."

@@ -88,10 +88,12 @@ def estimated(found: Estimate, unit: Unit) -> TableCell:
         decimals = min(12, max(0, unit.digits - 1 - math.floor(math.log10(size))))
     if found.seeds == 1 and unit is COUNT and found.highest == int(size):
         decimals = 0  # one run's count
+    if unit is EPSILON:
+        decimals = len(epsilon_text(found.mean or 0).partition(".")[2])  # a small ε has more
 
     def text(value: float | None, *, up: bool = unit is EPSILON) -> str:
         assert value is not None
-        return epsilon_text(value) if up else f"{value * unit.scale:z,.{decimals}f}"
+        return epsilon_text(value, decimals) if up else f"{value * unit.scale:z,.{decimals}f}"
 
     if found.never_reached == found.seeds > 0:
         return TableCell("not reached")
@@ -105,7 +107,9 @@ def estimated(found: Estimate, unit: Unit) -> TableCell:
         return TableCell(ABSENT)
     if found.deviation is None:
         return TableCell(text(found.mean))
-    if found.lowest == found.highest:
+    # Seeds that fill one budget differ by a hair, which rounding up would show as an interval.
+    is_alike = unit is EPSILON and text(found.lowest) == text(found.highest)
+    if is_alike or found.lowest == found.highest:
         return TableCell(f"{text(found.mean)} ± 0")
     interval = f"[{text(found.interval_low, up=False)}, {text(found.interval_high)}]"
     return TableCell(f"{text(found.mean)} ± {text(found.deviation, up=False)}", "", interval)

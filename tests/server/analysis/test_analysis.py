@@ -5,10 +5,14 @@ import pytest
 
 from flowerbed.errors import InputError
 from flowerbed.protocol.measures import Reason
+from flowerbed_server.analysis.estimates import estimate
+from flowerbed_server.analysis.settings import names_of
 from flowerbed_server.analysis.study import read_study
 from flowerbed_server.events import Participant
 from flowerbed_server.reports.result_tables import result_tables
 from flowerbed_server.reports.study_plots import all_plots
+from flowerbed_server.reports.tables import TableCell, estimated
+from flowerbed_server.runs.measurements import EPSILON
 from flowerbed_server.wording import epsilon_text
 from tests.support import histories as made
 from tests.support import studies
@@ -295,3 +299,26 @@ def test_many_devices_are_pooled_in_tables_and_all_ranked_in_figures(study_of):
     (ranked,) = next(plot for plot in all_plots(study) if plot.kind == "ranked-epsilon").series
     devices = study.runs[0].result.summary.devices
     assert [y for _, y in ranked.points] == sorted(device.privacy.epsilon for device in devices)
+
+
+@pytest.mark.parametrize(
+    ("spent", "text", "interval"),
+    [
+        ((1.9991, 1.9999, 1.9995), "2.00 ± 0", ""),
+        ((0.046, 0.047, 0.048), "0.0470 ± 0.0010", "[0.0445, 0.0495]"),
+        ((2, 3, 4), "3.00 ± 1.00", "[0.52, 5.49]"),
+    ],
+)
+def test_the_spread_of_epsilon_is_as_fine_as_its_mean(spent, text, interval):
+    assert estimated(estimate(spent), EPSILON) == TableCell(text, interval=interval)
+
+
+@pytest.mark.parametrize("part", ["strategy", "task"])
+def test_code_is_a_further_difference_only_under_one_name(part):
+    def unnamed(*names_and_code):
+        keys = (f"{part}.name", f"{part}.code", "strategy.alpha")
+        rows = ((*each, str(place)) for place, each in enumerate(names_and_code))
+        return names_of([{"strategy.name": "s"} | dict(zip(keys, r, strict=True)) for r in rows])[1]
+
+    assert f"{part}.code" not in unnamed(("a:A", "own/1"), ("b:B", "own/2"))
+    assert f"{part}.code" in unnamed(("a:A", "own/1"), ("a:A", "own/2"))

@@ -5,11 +5,12 @@ import re
 
 import pytest
 
+from flowerbed.experiment.settings import Experiment
 from flowerbed.privacy.conditions import EpsilonCondition
 from flowerbed_server.api import write_report
 from flowerbed_server.reports.overview import answers, caveats
 from tests.support import histories as made
-from tests.support.studies import continued, scripted, study_of, sweep
+from tests.support.studies import changed, continued, scripted, study_of, sweep
 
 MOON = EpsilonCondition(kind="classes", description="the moon", setting="x", remedy="Fix it.")
 ASYNC = {"strategy": {"name": "fedasync"}}
@@ -91,3 +92,15 @@ def test_tests_on_validation_are_not_counted_with_those_on_test(tmp_path):
         "In final accuracy on validation, 0 of 1 paired test",
         "In final accuracy, 0 of 1 paired test",
     ]
+
+
+def test_tests_of_apps_are_not_said_to_be_on_validation(tmp_path):
+    def app(rate, seed):
+        settings = {"name": "app", "seed": seed, "devices": 2}
+        settings["app"] = {"folder": "own/a", "id": "a", "run_config": {"rate": rate}}
+        history = scripted([10, 40 + rate * seed], fields={"evaluation_split": "reported"})
+        return changed(history, "run_created", experiment=Experiment.model_validate(settings))
+
+    runs = [app(rate, seed) for rate in (1, 2) for seed in (1, 2, 3)]
+    study = study_of(tmp_path, *runs, compare=[["app.run_config.rate=2", "app.run_config.rate=1"]])
+    assert any(each.startswith("In final accuracy, ") for each in answers(study))
