@@ -1,5 +1,6 @@
 """Writes a study's results as files for a paper, or for another program."""
 
+import os
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Unpack
@@ -14,6 +15,7 @@ FORMATS = ("csv", "json", "latex", "svg", "pdf", "onnx")
 DEFAULT_FORMATS = ("csv", "json", "latex", "pdf")
 
 _HEAD_BYTES = 10**7
+_OF_FIGURES = (".svg", ".pdf", ".tex")
 _MARKS = {
     ".json": b'"flowerbed":',
     ".tex": captions.MARK.encode(),
@@ -53,6 +55,8 @@ def export(
                 f"{file} was not written by `flowerbed export`, which would replace it. Move it, "
                 "or choose another --out."
             )
+    if listed := files.get(listing := out / documents.FIGURE_CAPTIONS):
+        _remove_renamed_figures(listing, listed)
     for file, content in files.items():
         file.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(file, content, sync=False)
@@ -63,6 +67,16 @@ def export(
 
         warnings += font_warnings(study.measured, study.presentation.plots)
     return list(files), warnings
+
+
+def _remove_renamed_figures(listing: Path, new: bytes) -> None:
+    """Remove the last export's figures of a condition that no longer has that name."""
+    old = listing.read_bytes() if listing.exists() else b""
+    gone = set(old.splitlines()) - set(new.splitlines())
+    for file in listing.parent.glob("*"):
+        is_own = file.stem.startswith(documents.OF_ONE_CONDITION) and file.suffix in _OF_FIGURES
+        if is_own and os.fsencode(file.stem) in gone and _is_an_earlier_export(file, b""):
+            file.unlink()
 
 
 def _is_an_earlier_export(file: Path, new: bytes) -> bool:

@@ -13,6 +13,9 @@ from flowerbed_server.reports.result_tables import result_tables, settings_table
 from flowerbed_server.reports.study_plots import all_plots, confusion_of
 from flowerbed_server.reports.tables import reading_notes, sampling_notes
 
+FIGURE_CAPTIONS = "figures/captions.txt"
+OF_ONE_CONDITION = ("devices-", "confusion-")  # so begin the figures' files that have its name
+
 _SPELT = str.maketrans({"σ": "sigma", "α": "alpha", "ε": "epsilon", ".": "p"})
 
 
@@ -57,7 +60,7 @@ def _figures(study: Study, formats: Collection[str]) -> Iterator[tuple[str, byte
         if "pdf" in formats and "latex" in formats:
             source = latex.figure(name, caption, study.presentation)
             yield f"figures/{name}.tex", source.encode(errors="replace")
-    yield "figures/captions.txt", captions.as_text(found, study.warnings)
+    yield FIGURE_CAPTIONS, captions.as_text(found, study.warnings)
 
 
 def _stem(words: str, taken: Container[str]) -> str:

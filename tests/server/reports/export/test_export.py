@@ -70,6 +70,16 @@ def test_an_export_replaces_its_own_figures(tmp_path):
         export([run], tmp_path / "out", ["pdf", "svg"])
 
 
+def test_a_renamed_condition_leaves_no_figure_under_its_old_name(tmp_path):
+    run, figures = made.stored(tmp_path / "run", scripted([20, 70])), tmp_path / "out/figures"
+    export([run], figures.parent, ["svg"])
+    kept = {figures / "confusion-mine.svg", figures / "devices-train-fedavg.svg"}
+    for file, text in zip(sorted(kept), ("By Matplotlib", "Drawn by hand"), strict=True):
+        file.write_text(text)
+    files, _ = export([run], figures.parent, ["svg"], names={"fedavg": "Ours"})
+    assert set(figures.iterdir()) == {*files, *kept}
+
+
 def test_a_missed_target_is_no_number(exported):
     runs = [(r["reached_target"], r["seconds_to_target"]) for r in rows(exported / "runs.csv")]
     assert runs == [("true", "20.0"), ("false", ""), ("", "")]
