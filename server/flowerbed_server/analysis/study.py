@@ -16,6 +16,7 @@ from flowerbed_server.analysis.presentation import Presentation, present
 from flowerbed_server.analysis.reading import AnalysedRun, read_runs
 from flowerbed_server.analysis.settings import Settings, names_of, settings_of, without
 from flowerbed_server.analysis.total_epsilon import TotalEpsilon, total_epsilons
+from flowerbed_server.runs.app_scores import NO_SCORE
 from flowerbed_server.runs.measurements import score_text
 from flowerbed_server.runs.statistics import (
     DEFAULT_THRESHOLD,
@@ -131,10 +132,10 @@ def problem(settings: Settings) -> Hashable:
 def _metrics(runs: Sequence[AnalysedRun]) -> dict[AnalysedRun, Metric]:
     """A cell that has not begun, or an app without a score, takes that of a like run."""
 
-    def asked(run: AnalysedRun) -> tuple[str | None, str | None]:
+    def asked(run: AnalysedRun) -> tuple[str | None, str]:
         if app := run.experiment.app:
-            return app.id, app.metric
-        return run.experiment.task.name, run.experiment.evaluation.metric
+            return app.id, app.metric or NO_SCORE.name
+        return run.experiment.task.name, run.experiment.evaluation.metric or ""
 
     own = {
         run: run.result.created.metric

@@ -7,6 +7,9 @@ from flowerbed.experiment.flower_app import AppSettings
 from flowerbed.metrics import ACCURACY, BUILT_IN, Metric
 from flowerbed_server.events import AppScore, MetricSource
 
+NO_SCORE = Metric(name="score", higher_is_better=True)
+"""An app's metric until it reports one."""
+
 _OF_THE_MODEL: tuple[MetricSource, ...] = ("server", "evaluate")  # the better source is first
 _SOURCES = (*_OF_THE_MODEL, "train")
 

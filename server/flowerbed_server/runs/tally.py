@@ -10,6 +10,7 @@ from flowerbed.protocol.instructions import Score
 from flowerbed.protocol.measures import DeviceInfo, Reason, Resources
 from flowerbed_server import events
 from flowerbed_server.events import Event
+from flowerbed_server.runs.app_scores import NO_SCORE
 from flowerbed_server.runs.measurements import OF_UPDATE, read
 
 OFFLINE_REASONS = (Reason.LINK_LOST, Reason.INJECTED)
@@ -182,6 +183,8 @@ class DeviceTally:
 
 class Tally:
     def __init__(self, created: events.RunCreated) -> None:
+        if created.experiment.app:
+            created = created.model_copy(update={"metric": NO_SCORE})
         self.created = created
         self.devices = {device.name: DeviceTally(device) for device in created.devices}
         # Findings about the data are exact, and release 0.1.0 stored them for private runs too.

@@ -6,8 +6,10 @@ import re
 import pytest
 
 from flowerbed.experiment.settings import Experiment
+from flowerbed.metrics import ACCURACY
 from flowerbed.privacy.conditions import EpsilonCondition
 from flowerbed_server.api import write_report
+from flowerbed_server.events import AppScore, MetricsReported
 from flowerbed_server.reports.overview import answers, caveats
 from tests.support import histories as made
 from tests.support.studies import changed, continued, scripted, study_of, sweep
@@ -98,8 +100,12 @@ def test_tests_of_apps_are_not_said_to_be_on_validation(tmp_path):
     def app(rate, seed):
         settings = {"name": "app", "seed": seed, "devices": 2}
         settings["app"] = {"folder": "own/a", "id": "a", "run_config": {"rate": rate}}
-        history = scripted([10, 40 + rate * seed], fields={"evaluation_split": "reported"})
-        return changed(history, "run_created", experiment=Experiment.model_validate(settings))
+        score = AppScore(key="server/acc", metric=ACCURACY)
+        metrics = {score.key: 0.4 + rate * seed / 100}
+        reported = MetricsReported(at=1, version=0, model_at=1, metrics=metrics, score=score)
+        opening = made.opening(evaluation_split="reported")
+        opening = changed(opening, "run_created", experiment=Experiment.model_validate(settings))
+        return [*opening, reported, made.ended(1)]
 
     runs = [app(rate, seed) for rate in (1, 2) for seed in (1, 2, 3)]
     study = study_of(tmp_path, *runs, compare=[["app.run_config.rate=2", "app.run_config.rate=1"]])

@@ -314,3 +314,9 @@ def test_a_folder_of_the_first_release_opens_with_the_figures_that_it_had(tmp_pa
     edit(tmp_path / "old/messages.csv", "device-1,train", "device-9,train")
     with pytest.raises(InputError, match="damaged"):
         load_run(tmp_path / "old")
+
+
+def test_an_app_without_a_score_is_not_said_to_lack_an_accuracy(tmp_path):
+    assert flowerbed("report", OLD_RUN, "--out", tmp_path / "report.html") == 0
+    assert "accuracy</th>" not in (tmp_path / "report.html").read_text().lower()
+    assert load_run(OLD_RUN).summary.metric.title == "Score"
