@@ -184,14 +184,7 @@ def final_metric(name: str) -> Measure:
 def other_metrics(conditions: Iterable[Condition]) -> list[str]:
     """Return the names of the final models' metrics, apart from those that they are judged by."""
     summaries = (result.summary for each in conditions for result in each.counted.values())
-    return list(
-        dict.fromkeys(
-            n
-            for each in summaries
-            for n in each.metrics
-            if n != (each.score_key or each.metric.name)
-        )
-    )
+    return list(dict.fromkeys(name for each in summaries for name in each.other_metrics))
 
 
 @cache

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from flowerbed_server.events import RunCreated
 from flowerbed_server.runs.labels import epsilon_terms
 from flowerbed_server.runs.summary import run_privacy
 from flowerbed_server.runs.tally import DeviceTally, Tally
@@ -21,7 +22,7 @@ Provenance = dict[Aspect, dict[str, str]]
 
 _SCORES, _TIMES = "so their scores are not comparable", "so their times are not comparable"
 DATA, _RUNTIME = Aspect("data", _SCORES), Aspect("runtime", _TIMES)
-APPS_DATA = "the app's own"
+APPS_DATA, BOARDS_DATA = "the app's own", "the boards' own"
 _SCORE = Aspect("source of the score", _SCORES)
 _TERMS = Aspect("terms of ε", "so their ε are not directly comparable")
 _ENVIRONMENT = {
@@ -31,12 +32,14 @@ _ENVIRONMENT = {
 }
 
 
+def data_of(created: RunCreated) -> str:
+    return APPS_DATA if created.experiment.app else created.data_fingerprint or BOARDS_DATA
+
+
 def provenance_of(tally: Tally) -> Provenance:
     created, privacy = tally.created, run_privacy(tally)
     whole = {
-        DATA: APPS_DATA
-        if created.experiment.app
-        else created.data_fingerprint or "the boards' own",
+        DATA: data_of(created),
         **({_SCORE: tally.score_key} if tally.score_key else {}),
         _RUNTIME: created.runtime + (", emulated" if created.emulated else ""),
         **{_ENVIRONMENT.get(k, Aspect(f"{k} version")): v for k, v in created.environment.items()},

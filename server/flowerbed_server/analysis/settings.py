@@ -8,7 +8,7 @@ from typing import Any
 
 from flowerbed.experiment.flower_app import APP, AppSettings
 from flowerbed.experiment.settings import Experiment
-from flowerbed_server.analysis.provenance import APPS_DATA
+from flowerbed_server.analysis.provenance import APPS_DATA, BOARDS_DATA
 from flowerbed_server.analysis.reading import REPLICATE_KEYS, AnalysedRun
 from flowerbed_server.events import RunCreated
 from flowerbed_server.runs.summary import Absence
@@ -74,7 +74,7 @@ def settings_of(runs: Sequence[AnalysedRun]) -> list[Settings]:
         own, path = run.result and run.result.created, run.experiment.task.data
         data = own or next(filter(None, map(by_data.get, _sources(run))), None)
         settings = {
-            "data": data_names[data.data_fingerprint] if data else str(path or "the boards' own"),
+            "data": data_names[data.data_fingerprint] if data else str(path or BOARDS_DATA),
             "runtime": run.runtime,
             "split": run.split,
             **stated_settings(run.experiment),
@@ -143,9 +143,7 @@ def _data_names(runs: Sequence[RunCreated]) -> dict[str | None, str]:
     for run in runs:
         task = run.experiment.task
         data_name = task.data.name if task.data else task.name
-        names.setdefault(
-            run.data_fingerprint, data_name if run.data_fingerprint else "the boards' own"
-        )
+        names.setdefault(run.data_fingerprint, data_name if run.data_fingerprint else BOARDS_DATA)
     uses = Counter(names.values())
     return {key: f"{name} {key!s:.12}" if uses[name] > 1 else name for key, name in names.items()}
 

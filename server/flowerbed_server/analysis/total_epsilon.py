@@ -16,6 +16,7 @@ from flowerbed.privacy.accounting import ORDERS, RenyiAccountant, conversion, cu
 from flowerbed.privacy.filters import RenyiFilter
 from flowerbed.privacy.releases import Budget, PrivacyUnit
 from flowerbed.privacy.renyi import Floats
+from flowerbed_server.analysis.provenance import BOARDS_DATA
 from flowerbed_server.analysis.reading import AnalysedRun, Result
 from flowerbed_server.lineage import cost_of
 from flowerbed_server.runs.summary import DevicePrivacy, RunPrivacy
@@ -69,7 +70,7 @@ def _total(runs: Sequence[AnalysedRun]) -> TotalEpsilon:
     task, results = runs[0].experiment.task, [run.result for run in runs if run.result]
     on_boards = not any(result.created.data_fingerprint for result in results)
     return TotalEpsilon(
-        data=task.data.name if task.data else "the boards' own" if on_boards else task.name,
+        data=task.data.name if task.data else BOARDS_DATA if on_boards else task.name,
         runs=len(runs),
         partitions=min(
             len(set(map(_partition, results))), len(set(map(_partition_settings, runs)))

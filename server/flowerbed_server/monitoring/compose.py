@@ -23,8 +23,8 @@ def docker_runs() -> bool:
     return True
 
 
-def start_services(home: Home, stack: Stack, names: Sequence[str]) -> None:
-    _compose(home, stack, ["up", "--detach", *names], _PULL_SECONDS)
+def start_service(home: Home, stack: Stack, name: str) -> None:
+    _compose(home, stack, ["up", "--detach", name], _PULL_SECONDS)
 
 
 def stop_services(home: Home, stack: Stack) -> None:

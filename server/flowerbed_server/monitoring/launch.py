@@ -96,7 +96,7 @@ class Launch:
             else:
                 self._say(f"Starting {name.title()} in Docker. The first time fetches its image.")
                 self._record(**{name: Service(port=port, in_docker=True)})
-                compose.start_services(self._home, self.stack, [name])
+                compose.start_service(self._home, self.stack, name)
                 self._await_container(name, port)
         except FlowerbedError:
             with suppress(FlowerbedError):

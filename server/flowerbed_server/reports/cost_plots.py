@@ -17,7 +17,7 @@ from flowerbed_server.reports.panels import Panel, in_eights, scored
 from flowerbed_server.reports.plots import Plot, score_plot
 from flowerbed_server.reports.tables import FLAGGED, own_labels
 from flowerbed_server.runs.caveats import score_name
-from flowerbed_server.runs.labels import CONTINUED
+from flowerbed_server.runs.labels import CONTINUED, lack_of_epsilon
 from flowerbed_server.runs.measurements import MEGABYTES, unit_of
 from flowerbed_server.wording import some_of
 
@@ -40,7 +40,7 @@ def score_by_cost(panel: Panel) -> list[Plot]:
         (_epsilon_axis(panel.conditions), 1),
         lambda run: run.epsilons,
         "ε counts the updates received when each model was made.",
-        lacking="not accounted" if panel.conditions[0].experiment.app else "not private",
+        lacking=lack_of_epsilon(trials(panel.conditions[0])[0].summary),
     )
     by_bytes = score_plot(
         panel,

@@ -133,8 +133,7 @@ def score_figures(runs: Sequence[ReportedRun]) -> list[Figure]:
 
 def compared_devices(runs: Sequence[ReportedRun]) -> tuple[list[str], int]:
     """Return the devices that get bars, and how many there are in all."""
-    everyone = [shown_devices(run.history, 10**9) for run in runs]
-    names = list(dict.fromkeys(name for each in everyone for name in each))
+    names = list(dict.fromkeys(name for run in runs for name in run.history.devices))
     return evenly(names, max(2, min(12, MOST_BARS // len(runs)))), len(names)
 
 

@@ -1,1 +1,1 @@
-"""A run's folder, and the summaries and reports that derive from it."""
+"""A run's folder, and the summary and history that derive from it."""

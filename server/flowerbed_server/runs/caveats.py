@@ -40,8 +40,7 @@ def other_metrics_line(summary: Summary) -> str | None:
 def other_metrics(summary: Summary) -> dict[Metric, str]:
     return {
         metric_named(name): score_text(metric_named(name), value)
-        for name, value in summary.metrics.items()
-        if name != (summary.score_key or summary.metric.name)
+        for name, value in summary.other_metrics.items()
     }
 
 

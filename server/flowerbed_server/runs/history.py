@@ -205,8 +205,8 @@ class HistoryBuilder:
             name: device.until(tally.devices[name], tally.seconds, unanswered)
             for name, device in self._devices.items()
         }
-        for device in devices.values() if tally.score_key else ():
-            device.curves["score"] = device.curves[tally.score_key or ""]
+        for device in devices.values():
+            device.curves["score"] = device.curves[tally.score_key or "score"]
         return History(tally, summary_of(tally, self._scores), self._scores, devices)
 
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import Field, create_model
 
@@ -184,6 +184,12 @@ class Summary(Value):
     def is_app(self) -> bool:
         return self.kind == APP
 
+    @property
+    def other_metrics(self) -> dict[str, float]:
+        """The final model's, apart from the one that the run is judged by."""
+        judged_by = self.score_key or self.metric.name
+        return {name: value for name, value in self.metrics.items() if name != judged_by}
+
 
 def summarise(events: Iterable[Event]) -> Summary:
     stream = iter(events)
@@ -205,7 +211,6 @@ def summary_of(tally: Tally, scores: Scoreboard | None = None) -> Summary:
     chance, records = chance_of(metric, latest), sum(score.records for score in latest) or None
     ceiling = chance_ceiling(chance, records, metric)
     final = metrics_of(latest if scored else ()) | tally.reported.of(tally.rounds)
-    score = final.get(tally.score_key or metric.name)
     missed = tuple(created.classes[n] for n in never_predicted(latest if scored else ()))
     return Summary(
         kind="flower-app" if experiment.app else "experiment",
@@ -228,12 +233,10 @@ def summary_of(tally: Tally, scores: Scoreboard | None = None) -> Summary:
         updates=tally.updates,
         discarded_by_reason=dict(tally.discarded),
         evaluation_split=created.evaluation_split,
-        accuracy=score if metric == ACCURACY else final.get(ACCURACY.name),
+        **_scores(final, tally),
         loss=final.get(_beside(tally.score_key, LOSS.name)),
         metric=metric,
-        score=score,
         chance_score=chance,
-        metrics=_without_loss(final),
         never_predicted=missed,
         chance_accuracy=chance_of(ACCURACY, latest),
         scored_records=records,
@@ -360,15 +363,20 @@ def run_privacy(tally: Tally) -> RunPrivacy | None:
     )
 
 
-def _without_loss(metrics: dict[str, float]) -> dict[str, float]:
-    return {name: value for name, value in metrics.items() if name != LOSS.name}
+def _scores(final: dict[str, float], tally: Tally) -> dict[str, Any]:
+    """Return the fields that hold the final model's metrics, for a run or one of its devices."""
+    score = final.get(tally.score_key or tally.created.metric.name)
+    return {
+        "accuracy": score if tally.created.metric == ACCURACY else final.get(ACCURACY.name),
+        "score": score,
+        "metrics": {name: value for name, value in final.items() if name != LOSS.name},
+    }
 
 
 def _device(device: DeviceTally, tally: Tally, began: bool) -> DeviceSummary:
     is_final = device.score_version == tally.rounds
     final = metrics_of([device.score] if device.score and is_final else ())
     final |= device.reported.of(tally.rounds)
-    score = final.get(tally.score_key or tally.created.metric.name)
     settings = device.participant.privacy(tally.created.experiment)
     absence = _absence(device, settings) if began else None
     dropouts = device.dropouts + Counter({"never_joined": int(absence == "never_joined")})
@@ -387,9 +395,7 @@ def _device(device: DeviceTally, tally: Tally, began: bool) -> DeviceSummary:
         influence=device.weight.total / tally.weight if tally.weight else None,
         mean_staleness=device.staleness.value,
         mean_weight=device.weight.value,
-        accuracy=score if tally.created.metric == ACCURACY else final.get(ACCURACY.name),
-        score=score,
-        metrics=_without_loss(final),
+        **_scores(final, tally),
         absence=absence,
         dropouts=dropouts.total(),
         dropouts_by_reason=dict(dropouts.most_common()),

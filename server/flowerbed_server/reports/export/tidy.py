@@ -96,7 +96,7 @@ def _selections(study: Study) -> Iterator[Fields]:
             "candidates": len(choice.candidates),
             "how_chosen": how_chosen(metric),
             "highest_epsilon": over_seeds(runs, measures["highest_epsilon"]).highest,
-            **_terms(condition, list(filter(condition.counts, condition.runs))),
+            **_terms(condition),
         }
 
 
@@ -117,8 +117,7 @@ def _totals(study: Study) -> Iterator[Fields]:
 
 def _paired_tests(study: Study) -> Iterator[Fields]:
     for each in study.comparisons:
-        both = (each.condition, each.against)
-        own, other = (_terms(c, list(filter(c.counts, c.runs))) for c in both)
+        own, other = _terms(each.condition), _terms(each.against)
         yield {
             "condition": str(each.condition.name),
             "against": str(each.against.name),
@@ -153,8 +152,9 @@ def _inert(value: object) -> object:
     return value
 
 
-def _terms(condition: Condition, runs: list[AnalysedRun]) -> Fields:
-    """Return what no row may be read without."""
+def _terms(condition: Condition, only: AnalysedRun | None = None) -> Fields:
+    """Return what no row may be read without: of one run, or else of all that count."""
+    runs = [only] if only else list(filter(condition.counts, condition.runs))
     summaries = [run.result.summary for run in runs if run.result]
     words = dict.fromkeys(label.word for summary in summaries for label in labels(summary))
     private = [summary.privacy for summary in summaries if summary.privacy]
@@ -208,7 +208,7 @@ def _estimates(study: Study) -> Iterator[Fields]:
             "seeds_asked_for": condition.seeds,
             **_against(condition),
             "coarse": is_coarse(condition),
-            **_terms(condition, list(filter(condition.counts, condition.runs))),
+            **_terms(condition),
         }
         of_devices = [
             (pool, name, pooled(of_a_device[name], devices))
@@ -233,7 +233,7 @@ def _of_an_app(result: Result) -> Iterator[tuple[str, Fields]]:
 def _rows_of(condition: Condition, run: AnalysedRun) -> Iterator[tuple[str, Fields]]:
     who: Fields = {"condition": str(condition.name), "seed": run.experiment.seed}
     who |= {"run": run.folder.name, "status": run.status, "counted": condition.counts(run)}
-    terms, metric = _terms(condition, [run]), condition.metric
+    terms, metric = _terms(condition, run), condition.metric
     measures = _named(measures_of(metric), metric)
     if (result := run.result) is None:
         blank = dict.fromkeys(["run_id", "reached_target", "stayed_at_target", *measures])
