@@ -3,8 +3,6 @@
 Opening or reading a run changes nothing in it. The first commit tidies it and raises its format.
 """
 
-import os
-import re
 import shutil
 import sqlite3
 import zlib
@@ -13,7 +11,6 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 import safetensors.numpy
-from pydantic import ValidationError
 
 from flowerbed.arrays import Arrays
 from flowerbed.errors import FlowerbedError, InputError
@@ -23,15 +20,21 @@ from flowerbed_server.events import Event, RunCreated
 from flowerbed_server.runs.app_summary import MESSAGES
 from flowerbed_server.runs.event_tables import AMENDED as AMENDED
 from flowerbed_server.runs.event_tables import EventWriter, count_events, stored_events
+from flowerbed_server.runs.folder_checks import DATABASE as DATABASE
+from flowerbed_server.runs.folder_checks import (
+    FORMAT,
+    Traces,
+    check_format,
+    check_is_run,
+    checkpoint_names,
+    connect_to_read,
+    reading,
+    write_head,
+)
+from flowerbed_server.runs.folder_checks import NeverBeganError as NeverBeganError
 from flowerbed_server.runs.old_app_folders import old_app_events
 
-FORMAT = 2  # format 1 has fewer fields in its events, no head and no packed samples
-DATABASE = "run.db"
-HEAD = "run.head"
-"""The number of committed events. It is outside the database, to show when that is out of date."""
-
 _LOCK = "run.lock"
-_WAL = f"{DATABASE}-wal"
 _SCHEMA = f"""
 PRAGMA journal_mode = WAL;
 BEGIN;
@@ -45,10 +48,6 @@ COMMIT;
 
 class StorageError(FlowerbedError):
     """The run's folder cannot be written. What was committed before is whole."""
-
-
-class NeverBeganError(InputError):
-    """The run was killed before it stored an event, so its folder holds nothing of value."""
 
 
 class RunStore:
@@ -88,7 +87,7 @@ class RunStore:
             self.has_committed = True
             if events:
                 self.has_begun = True
-                _write_head(self.folder, count_events(self._connection))
+                write_head(self.folder, count_events(self._connection))
             for name in removed:
                 self._path(name).unlink(missing_ok=True)
 
@@ -98,11 +97,11 @@ class RunStore:
         self._connection.execute("PRAGMA synchronous = OFF")
 
     def read_events(self, *, peaks_only: bool = False) -> Iterator[Event]:
-        with _reading(self.folder):
+        with reading(self.folder):
             yield from stored_events(self._connection, 0, peaks_only=peaks_only)
 
     def read_state(self) -> dict[str, str]:
-        with _reading(self.folder):
+        with reading(self.folder):
             return dict(self._connection.execute("SELECT key, json FROM state"))
 
     def read_checkpoint(self, name: str) -> Arrays:
@@ -114,7 +113,7 @@ class RunStore:
         return safetensors.numpy.load(content)
 
     def checkpoint_names(self) -> list[str]:
-        return _checkpoint_names(self._connection)
+        return checkpoint_names(self._connection)
 
     def write_log(self, name: str, text: str) -> None:
         with writing(self.folder):
@@ -219,17 +218,17 @@ def create_store(folder: Path) -> Iterator[RunStore]:
 @contextmanager
 def open_store(folder: Path) -> Iterator[RunStore]:
     """Hold a run, to continue it. One whose database is out of date is refused."""
-    _check_is_run(folder)
+    check_is_run(folder)
     store, had_lock = None, (folder / _LOCK).exists()
     with ExitStack() as stack:
         with writing(folder):
             stack.enter_context(held(folder))
         try:
-            with _reading(folder):
-                traces = _Traces(folder)
-                store = RunStore(folder, _connect_to_read(folder, alone=True))
+            with reading(folder):
+                traces = Traces(folder)
+                store = RunStore(folder, connect_to_read(folder, alone=True))
                 stack.callback(store.close)
-                _check_format(store._connection, folder, traces)
+                check_format(store._connection, folder, traces)
                 traces.check_are_recorded(store._connection)
             yield store
         finally:
@@ -246,12 +245,12 @@ def read_events(folder: Path, *, after: int = 0, peaks_only: bool = False) -> It
     if is_old_app_folder(folder):
         yield from old_app_events(folder)[after:]
         return
-    _check_is_run(folder)
-    with _reading(folder):
-        traces = _Traces(folder)  # first, so that a live run's database is at least as new
-        with closing(_connect_to_read(folder)) as connection:
+    check_is_run(folder)
+    with reading(folder):
+        traces = Traces(folder)  # first, so that a live run's database is at least as new
+        with closing(connect_to_read(folder)) as connection:
             connection.execute("BEGIN")  # every query then sees the same commit
-            _check_format(connection, folder, traces)
+            check_format(connection, folder, traces)
             for event in stored_events(connection, after, peaks_only=peaks_only):
                 if isinstance(event, RunCreated) and event.experiment.privacy:
                     traces.check_are_recorded(connection)
@@ -265,108 +264,6 @@ def writing(folder: Path) -> Iterator[None]:
         yield
     except (OSError, sqlite3.DatabaseError) as error:
         raise _cannot_write(folder, error, f"run `flowerbed resume {folder}`") from error
-
-
-class _Traces:
-    """What the files beside the database show of how far the run has come."""
-
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self._events = _read_head(folder)
-        self._models = _versions([file.stem for file in folder.glob("checkpoints/*.safetensors")])
-
-    @property
-    def show_a_commit(self) -> bool:
-        # Model 0 is written just before the first commit, when the WAL file exists already.
-        written_first = {0} if (self._folder / _WAL).exists() else set()
-        has_devices = (self._folder / "devices").exists()
-        return bool(self._events or self._models - written_first or has_devices)
-
-    def check_are_recorded(self, connection: sqlite3.Connection) -> None:
-        # A crash can leave a newer model, but only beside the one that the database names.
-        recorded = max(_versions(_checkpoint_names(connection)), default=0)
-        is_replaced = recorded not in self._models and max(self._models, default=0) > recorded
-        if is_replaced or self._events > count_events(connection):
-            raise self.out_of_date()
-
-    def out_of_date(self) -> InputError:
-        newest = f"checkpoints/model-{max(self._models, default=0)}.safetensors"
-        return InputError(
-            f"{self._folder / DATABASE} is older than the rest of the run, so it lacks work that "
-            f"was done and any ε that was spent on it. Restore the newest {DATABASE} together "
-            f"with its {_WAL}, which holds the last commits of a killed run. If they are lost, "
-            "start a new run; the devices' ledgers still hold what this one spent."
-            + (f" The newest model is {newest}." if self._models else "")
-        )
-
-
-def _versions(checkpoints: Sequence[str]) -> set[int]:
-    matches = (re.fullmatch(r"model-([0-9]+)", name) for name in checkpoints)
-    return {int(match[1]) for match in matches if match}
-
-
-def _checkpoint_names(connection: sqlite3.Connection) -> list[str]:
-    return [name for (name,) in connection.execute("SELECT name FROM checkpoints")]
-
-
-def _head_line(events: int) -> bytes:
-    count = b"%020d" % events
-    return b"%s %08x\n" % (count, zlib.crc32(count))
-
-
-def _write_head(folder: Path, events: int) -> None:
-    """In place and unsynced, which is quick. A head that is behind or torn does no harm."""
-    with suppress(OSError):
-        descriptor = os.open(folder / HEAD, os.O_WRONLY | os.O_CREAT, 0o644)
-        try:
-            os.write(descriptor, _head_line(events))
-        finally:
-            os.close(descriptor)
-
-
-def _read_head(folder: Path) -> int:
-    with suppress(OSError, ValueError):
-        line = (folder / HEAD).read_bytes()
-        if line == _head_line(events := int(line[:20])):
-            return events
-    return 0
-
-
-def _connect_to_read(folder: Path, *, alone: bool = False) -> sqlite3.Connection:
-    """With `alone` the caller holds the run, so even SQLite's index of the WAL stays as it is."""
-    uri = (folder / DATABASE).resolve().as_uri()
-    # On closing, `rw` would merge a killed run's WAL into the database, damaged or not. Where
-    # there is no WAL, it removes the empty one that reading creates.
-    has_wal = (folder / _WAL).exists()
-    options = "mode=ro" if has_wal else "mode=rw"
-    if alone and has_wal and (folder / f"{DATABASE}-shm").exists():
-        options += "&readonly_shm=1"
-    connection = sqlite3.connect(f"{uri}?{options}", uri=True)
-    try:
-        connection.execute("SELECT count(*) FROM sqlite_schema")
-    except sqlite3.Error as error:
-        connection.close()
-        if has_wal or not isinstance(error, sqlite3.OperationalError):
-            raise
-        return sqlite3.connect(f"{uri}?immutable=1", uri=True)  # an archive, on a read-only disk
-    return connection
-
-
-def _check_is_run(folder: Path) -> None:
-    if not (folder / DATABASE).is_file():
-        raise InputError(f"{folder} is not a run. Give the folder that holds {DATABASE}.")
-
-
-def _check_format(connection: sqlite3.Connection, folder: Path, traces: _Traces) -> None:
-    (found,) = connection.execute("PRAGMA user_version").fetchone()
-    if found > FORMAT:
-        raise InputError(f"{folder} is in run format {found}. Upgrade Flowerbed to open it.")
-    if found < 1 or not count_events(connection):
-        if traces.show_a_commit:
-            raise traces.out_of_date()
-        raise NeverBeganError(
-            f"{folder} holds a run that never began. Remove the folder, and start the run again."
-        )
 
 
 def _empty(folder: Path) -> None:
@@ -391,12 +288,3 @@ def held(folder: Path) -> Iterator[None]:
     busy = InputError(f"Another flowerbed is running in {folder}. Wait for it, or stop it.")
     with locked(folder / _LOCK, busy=busy):
         yield
-
-
-@contextmanager
-def _reading(folder: Path) -> Iterator[None]:
-    try:
-        yield
-    except (sqlite3.Error, ValidationError, zlib.error) as error:
-        cause = error if isinstance(error, sqlite3.Error) else "an event is malformed"
-        raise InputError(f"Cannot read {folder / DATABASE}: {cause}. Restore a copy.") from None
