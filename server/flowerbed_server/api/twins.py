@@ -8,7 +8,9 @@ from pathlib import Path
 from flowerbed.errors import InputError
 from flowerbed.experiment.flower_app import HAS_NO_TASK
 from flowerbed.experiment.profiles import MAX_PROFILES, Profile, ProfileFile
+from flowerbed.experiment.settings import Experiment
 from flowerbed.protocol.measures import DeviceInfo, Reason
+from flowerbed.tasks.registry import scaling_share
 from flowerbed_server.events import (
     DeviceDropped,
     DeviceJoined,
@@ -117,15 +119,9 @@ def _observe(run: RunCreated, events: Iterable[Event]) -> dict[str, _Observed]:
 
 def _fit(run: RunCreated, device: _Observed) -> Profile:
     experiment, updates = run.experiment, device.updates
-    epochs = profile_epochs(
-        model_cost(experiment.task),
-        experiment.training,
-        updates[-1].records,
-        private=experiment.privacy is not None,
-    )
-    training = [update.work.seconds for update in updates]
-    if len(training) >= FEW_UPDATES:
-        del training[0]  # it warms up, and would weigh more in a short run than in a long one
+    training = [update.work.seconds / _epochs(experiment, update) for update in updates]
+    if len(training) >= (2 if scaling_share(experiment.task) else FEW_UPDATES):
+        del training[0]  # it measures the scaling, or warms up and would skew a short run
     round_trip = _mean([update.transfer.round_trip_seconds for update in updates])
     bits_per_second, link_jitter = _link(updates, round_trip)
     unexplained = [
@@ -136,7 +132,7 @@ def _fit(run: RunCreated, device: _Observed) -> Profile:
     turnaround = statistics.median(device.turnarounds or [0.0])
     return Profile(
         board=device.info.board[:150] or "board",
-        epoch_seconds=_rounded(max(LEAST_SECONDS, _mean(training) / epochs)),
+        epoch_seconds=_rounded(max(LEAST_SECONDS, _mean(training))),
         compute_jitter=_spread(training),
         overhead_seconds=_rounded(max(0.0, _mean(unexplained) + turnaround)),
         round_trip_seconds=_rounded(round_trip),
@@ -149,6 +145,13 @@ def _fit(run: RunCreated, device: _Observed) -> Profile:
         engine=updates[-1].engine,
         train_records=updates[-1].records,
     )
+
+
+def _epochs(experiment: Experiment, update: UpdateReceived) -> float:
+    """Go by the steps that it took, since a method or a schedule may set others."""
+    training = experiment.training.model_copy(update={"steps": update.steps})
+    private = experiment.privacy is not None
+    return profile_epochs(model_cost(experiment.task), training, update.records, private=private)
 
 
 def _link(updates: Sequence[UpdateReceived], round_trip_seconds: float) -> tuple[float, float]:

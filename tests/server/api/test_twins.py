@@ -96,3 +96,9 @@ def test_a_profile_file_is_found_beside_the_experiment_and_checked(tmp_path):
     (tmp_path / "p.yaml").write_text("profiles: {a: {epoch_seconds: 0}}")
     with pytest.raises(InputError, match=r"p\.yaml is not a valid .*profiles\.a\.epoch_seconds"):
         load_experiment(file)
+
+
+def test_a_twin_counts_every_pass_of_a_method(tmp_path):
+    experiment = small_experiment(TRUTH, "devices=null", "strategy=ditto")
+    run_experiment(experiment, on="sim", out=tmp_path, report=False)
+    assert fit_twin(tmp_path).file.profiles["hall"].epoch_seconds == pytest.approx(300, rel=1e-3)
