@@ -31,6 +31,11 @@ class SweepFolder:
     def add(self, sweep: Sweep) -> set[str]:
         """Add the sweep's new cells, and return the names of all of its cells."""
         held = {cell.name: cell for cell in self.record.cells}
+        # A folder keeps the labels that it began with, or its cells would run again under others.
+        sweep = max(
+            (sweep, sweep.with_former_labels()),
+            key=lambda each: sum(name in held for name, _ in each.cells()),
+        )
         wanted = list(sweep.new_cells())
         new = [(cell, experiment) for cell, experiment in wanted if cell.name not in held]
         if held and (

@@ -3,8 +3,8 @@
 import copy
 import itertools
 import math
-import re
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -29,8 +29,9 @@ from flowerbed_server.analysis.settings import stated_settings
 from flowerbed_server.api.app_runs.project import read_project, resolved
 from flowerbed_server.api.places import Say, say_nothing
 from flowerbed_server.api.sweeps.folds import fold_speakers
+from flowerbed_server.api.sweeps.labels import Labels
 from flowerbed_server.api.sweeps.selection import open_choices, scored_on, value_at
-from flowerbed_server.api.sweeps.sweep import Sweep, SweepCondition, slug
+from flowerbed_server.api.sweeps.sweep import Sweep, SweepCondition, cell_title
 from flowerbed_server.narration import Narrator
 from flowerbed_server.runs.sweep_record import Analysis
 
@@ -109,7 +110,7 @@ def load_sweep(path: Path | str, overrides: Sequence[str] = (), *, say: Say = sa
     file = validated(SweepFile, raw)
     _check_grid(file, changes)
     base = _base(file, path)
-    found: dict[Hashable, tuple[str, Experiment]] = {}
+    labels, found = Labels(), dict[str, tuple[str, Experiment]]()
     for grid in file.grid:
         for values in itertools.product(*grid.values()):
             point = list(zip(grid, values, strict=True))
@@ -121,14 +122,12 @@ def load_sweep(path: Path | str, overrides: Sequence[str] = (), *, say: Say = sa
             except InputError as error:
                 raise InputError(f"In the cell with {_described(point)}: {error}") from None
             if (key := first.model_dump_json()) not in found:
-                taken = {label for label, _ in found.values()}
-                label = _label([value_at(settings, key) for key in grid], list(grid), taken)
-                found[key] = label, first
+                found[key] = labels.add({name: value_at(settings, name) for name in grid}), first
     firsts = dict(found.values())
     _check_analysis(file.analysis, firsts)
     if len(file.seeds or ()) > 1:
         _warn_of_unused_seeds(firsts.values(), say)
-    return _expanded(file, firsts, Narrator(say))
+    return replace(_expanded(file, firsts, Narrator(say)), former_labels=labels.former)
 
 
 def _check_analysis(analysis: Analysis, firsts: Mapping[str, Experiment]) -> None:
@@ -249,27 +248,12 @@ def _settings(
 def _condition(
     label: str, first: Experiment, seeds: Sequence[int] | None, folds: Sequence[str]
 ) -> SweepCondition:
-    name = f"{first.name} {label}"
+    name = cell_title(first.name, label)
     seeds = seeds or range(first.seed, first.seed + max(1, len(folds)))
     copies = [first.model_copy(update={"name": name, "seed": seed}) for seed in seeds]
     if folds:
         copies = [c.with_partition(test_speakers=(s,)) for c, s in zip(copies, folds, strict=True)]
     return SweepCondition(label, tuple(copies), first.task.partition.stratified is not None)
-
-
-def _label(values: Sequence[object], keys: Sequence[str], taken: set[str]) -> str:
-    words = "-".join(map(_words, (key.rpartition(".")[2] for key in keys), values))
-    label = slug(words) or "base"
-    candidates = (label if n == 1 else f"{label}-{n}" for n in itertools.count(1))
-    return next(candidate for candidate in candidates if candidate not in taken)
-
-
-def _words(key: str, value: object) -> str:
-    if isinstance(value, dict):
-        return "-".join(_words(*item) for item in value.items())
-    if isinstance(value, str) and not re.fullmatch(r"[\d.]+", value):  # a number may be quoted
-        return value.rpartition("/")[2].rpartition(":")[2]  # a file, or the user's class
-    return f"no-{key}" if value is None else f"{key.partition('_')[0]}{value}"
 
 
 def _described(point: Sequence[Change]) -> str:

@@ -1,14 +1,14 @@
 """A sweep as it will run: conditions, each with an experiment for every seed or fold."""
 
-import re
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 from flowerbed.experiment.settings import Experiment
+from flowerbed_server.api.sweeps.labels import slug
 from flowerbed_server.runs.sweep_record import Analysis, Cell, Choice
 
-_LONGEST_SLUG = 80
+_LONGEST_TITLE = 200
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,7 @@ class Sweep:
     folds: tuple[str, ...] = ()  # the speaker that each replicate holds out
     choices: tuple[Choice, ...] = ()  # to be made on validation
     stratified: bool | None = None  # of the conditions that do not set it
+    former_labels: Mapping[str, str] = field(default_factory=dict)  # of release 0.1.0, by label
 
     def cells(self) -> Iterator[tuple[str, Experiment]]:
         """Yield names and experiments. Under `select`, the cells on test are added later."""
@@ -49,6 +50,21 @@ class Sweep:
                     fold=fold,
                 )
                 yield cell, experiment
+
+    def with_former_labels(self) -> Self:
+        def renamed(condition: SweepCondition) -> SweepCondition:
+            label = former[condition.label]
+            title = {"name": cell_title(self.name, label)}
+            experiments = tuple(each.model_copy(update=title) for each in condition.experiments)
+            return replace(condition, label=label, experiments=experiments)
+
+        former = {c.label: self.former_labels.get(c.label, c.label) for c in self.conditions}
+        choices = tuple(
+            each.model_copy(update={"candidates": {former[k]: None for k in each.candidates}})
+            for each in self.choices
+        )
+        conditions = tuple(map(renamed, self.conditions))
+        return replace(self, conditions=conditions, choices=choices, former_labels={})
 
     def with_stratified(self, stratified: bool) -> Self:
         """Give private and non-private cells the same partition, so that they can be compared."""
@@ -74,5 +90,6 @@ def with_default_stratified(experiment: Experiment, stratified: bool) -> Experim
     return experiment.with_partition(stratified=stratified) if is_unset else experiment
 
 
-def slug(words: str) -> str:
-    return re.sub(r"[^a-z0-9.]+", "-", words.lower())[:_LONGEST_SLUG].strip("-.")
+def cell_title(sweep: str, label: str) -> str:
+    """Return the name of a condition's experiments."""
+    return f"{sweep} {label}"[:_LONGEST_TITLE]

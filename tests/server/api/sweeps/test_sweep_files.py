@@ -3,7 +3,9 @@
 import pytest
 
 from flowerbed_server.api import InputError, load_sweep
+from flowerbed_server.api.sweeps.folder import open_folder
 from flowerbed_server.assets import asset_folder
+from flowerbed_server.runs.sweep_record import SweepRecord
 
 BASE = "base: {task: {name: speech-emotion, data: clips}, stop: {rounds: 1}}\n"
 
@@ -96,3 +98,34 @@ def test_names_reach_a_cell_as_written_and_its_folder_as_plain_letters(cells):
 def test_a_bad_sweep_is_refused(cells, text, words):
     with pytest.raises(InputError, match=words):
         cells(text)
+
+
+LONG = f"grid: {{task.data: [{'x' * 90}], training.epochs: [1, 2, 3]}}"
+OWN = "grid: {strategy: ['mine:Mean', fedavg]}"
+
+
+def test_a_name_that_is_cut_keeps_what_differs(cells):
+    assert [name.strip("x") for name in cells(LONG)] == [
+        "-seed0",
+        "-epochs2-seed0",
+        "-epochs3-seed0",
+    ]
+
+
+def test_an_own_strategys_cells_are_not_named_after_its_folder(cells, tmp_path):
+    (tmp_path / "mine.py").touch()
+    assert list(cells(OWN)) == ["mean-seed0", "fedavg-seed0"]
+
+
+def test_a_folder_with_the_names_of_release_0_1_gets_no_cell_twice(cells, tmp_path):
+    names = list(cells(LONG))
+    sweep = load_sweep(tmp_path / "s.yaml")
+    record = SweepRecord(name="s", runtime="sim", inventory=None, cooling_seconds=0, analysis={})
+    for begun, expected in (
+        (sweep, names),
+        (sweep.with_former_labels(), [f"{'x' * 80}{n}-seed0" for n in ("", "-2", "-3")]),
+    ):
+        with open_folder(tmp_path / expected[-1], record) as folder:
+            folder.add(begun)
+            assert folder.add(sweep) == set(expected)
+            assert [cell.name for cell in folder.record.cells] == expected
