@@ -36,7 +36,13 @@ from flowerbed_server.api.audits.oracle import Oracle
 from flowerbed_server.api.audits.refusals import cohort_check
 from flowerbed_server.api.audits.scaling import OVERSIZE, scaling_check
 from flowerbed_server.api.audits.updates import UpdateProbe, UpdateRequest
-from flowerbed_server.api.audits.verdicts import AuditReport, Check, claimed_privacy, require_within
+from flowerbed_server.api.audits.verdicts import (
+    AuditReport,
+    Check,
+    claimed_privacy,
+    require_within,
+    terms_of,
+)
 from flowerbed_server.api.places import Say, Sim, say_nothing
 from flowerbed_server.api.plans.planning import plan_experiment
 from flowerbed_server.api.preflight import preflight
@@ -137,16 +143,8 @@ def audit_experiment(
         updates=seen.updates,
         canaries=canaries,
         claimed_epsilon=claimed,
-        delta=privacy.delta,
-        accountant=privacy.accountant,
-        filter=privacy.filter,
-        clip_norm=privacy.clip_norm,
-        unit=privacy.unit,
-        noise=privacy.noise,
-        min_cohort=privacy.min_cohort,
         max_upload_epsilon=alone,
-        guaranteed=not privacy.reproducible_noise,
-        conditions=run.privacy_conditions,
+        **terms_of(run, privacy),
         lower_bound=proven.epsilon,
         confidence=CONFIDENCE,
         most_provable=proven.most_provable,

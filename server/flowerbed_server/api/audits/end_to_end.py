@@ -44,7 +44,13 @@ from flowerbed_server.api.audits.noise import (
     deviation,
 )
 from flowerbed_server.api.audits.oracle import IS_RANDOM, Oracle, dropout_off
-from flowerbed_server.api.audits.verdicts import AuditReport, Check, claimed_privacy, require_within
+from flowerbed_server.api.audits.verdicts import (
+    AuditReport,
+    Check,
+    claimed_privacy,
+    require_within,
+    terms_of,
+)
 from flowerbed_server.api.earlier_model.fitting import with_earlier_task
 from flowerbed_server.api.places import Say, Sim, say_nothing
 from flowerbed_server.api.preflight import NewRun, preflight
@@ -116,16 +122,8 @@ def audit_end_to_end(
         by_weights = [Check.of(check.name, "not measured", {}, IS_RANDOM) for check in by_weights]
     return EndToEndAudit(
         claimed_epsilon=summary.privacy.max_epsilon,
-        delta=privacy.delta,
-        accountant=privacy.accountant,
-        filter=False,
-        clip_norm=privacy.clip_norm,
-        unit=privacy.unit,
-        noise=privacy.noise,
-        min_cohort=privacy.min_cohort,
         max_upload_epsilon=summary.privacy.max_upload_epsilon,
-        guaranteed=not privacy.reproducible_noise,
-        conditions=new.created.privacy_conditions,
+        **terms_of(new.created, privacy) | {"filter": False},
         noise_ratio=noise.value,
         noise_margin=noise.margin,
         runs=runs.count,

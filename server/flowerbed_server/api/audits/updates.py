@@ -97,10 +97,7 @@ class UpdateProbe:
         assert recipe.privacy
         batch_size = min(1.0, request.batch_size / self._records) * len(self._oracle.units)
         changes: dict[str, object] = {"batch_size": request.batch_size, "steps": request.steps}
-        changes |= {
-            "weight_decay": 0,
-            "schedule": None,
-        }  # they read no data, and would blur the sum
+        changes |= {"weight_decay": 0, "schedule": None}  # they would only blur the sum
         if request.upload == "weights":  # which give the gradients back only under plain SGD
             rate = min(1.0, _NOISE_ON_A_WEIGHT * batch_size / request.noise_multiplier)
             changes |= {

@@ -1,14 +1,16 @@
 """What both audits report: checks, and the verdict that follows from them."""
 
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import computed_field
 
 from flowerbed.errors import InputError
+from flowerbed.experiment.code_sources import is_own
 from flowerbed.experiment.settings import Experiment, PrivacySettings
 from flowerbed.privacy.conditions import EpsilonCondition
 from flowerbed.privacy.releases import Accountant, NoiseSource, PrivacyUnit
 from flowerbed.values import Value
+from flowerbed_server.events import RunCreated
 from flowerbed_server.runs.summary import RunPrivacy
 
 Verdict = Literal["passed", "inconclusive", "failed"]
@@ -48,6 +50,7 @@ class AuditReport(Value):
     max_upload_epsilon: float | None = None  # under distributed noise, of uploads seen unmasked
     guaranteed: bool  # false with reproducible noise, whatever the verdict
     conditions: tuple[EpsilonCondition, ...]
+    strategy_not_run: str | None = None  # the user's own; ε assumes that it opens no data itself
     noise_ratio: float  # the measured deviation over the stated one
     noise_margin: float  # how far below 1 chance alone may take it
     false_alarm_rate: float = FALSE_ALARM_RATE
@@ -88,6 +91,17 @@ def claimed_privacy(experiment: Experiment) -> PrivacySettings:
     if experiment.privacy is None:
         raise InputError("The experiment claims no ε, so there is nothing to audit. Add 'privacy'.")
     return experiment.privacy
+
+
+def terms_of(run: RunCreated, privacy: PrivacySettings) -> dict[str, Any]:
+    """Return a report's fields that say what the claimed ε stands for."""
+    shared = {"delta", "accountant", "filter", "clip_norm", "unit", "noise", "min_cohort"}
+    strategy = run.experiment.strategy.name
+    return {name: getattr(privacy, name) for name in shared} | {
+        "guaranteed": not privacy.reproducible_noise,
+        "conditions": run.privacy_conditions,
+        "strategy_not_run": strategy if is_own(strategy) else None,
+    }
 
 
 def require_within(option: str, given: int, least: int, most: int) -> None:

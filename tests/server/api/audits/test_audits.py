@@ -228,3 +228,9 @@ def test_the_command_fails_with_the_audit_and_keeps_the_first_releases_keys(monk
 )
 def test_bad_options_are_refused(options):
     assert command(*options) == 2
+
+
+def test_the_json_names_a_strategy_that_was_not_run(capsys):
+    own = f"--set=strategy={{name: clipped:ClippedMean, code: {ROOT}/examples/own-strategy}}"
+    command(own, "--updates", 1, "--canaries", 100, "--json")
+    assert json.loads(capsys.readouterr().out)["strategy_not_run"] == "clipped:ClippedMean"
