@@ -62,6 +62,11 @@ def reasons_text(counts: Mapping[str, int]) -> str:
     return ", ".join(f"{count} {reason_text(reason)}" for reason, count in counts.items())
 
 
+def last_line(text: str) -> str:
+    """Return the line of a traceback or log that names the cause, safe for a terminal."""
+    return printable(text.strip().rpartition("\n")[2], 500)
+
+
 def some_of(names: Sequence[str], most: int = 4) -> str:
     rest = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(names[:most]) + rest

@@ -10,14 +10,15 @@ import numpy as np
 
 from flowerbed.arrays import Arrays, within, without
 from flowerbed.errors import InputError, suggest
-from flowerbed.experiment.settings import Experiment, StopSettings
-from flowerbed.metrics import Metric, impossible_target
+from flowerbed.experiment.settings import Experiment
+from flowerbed.metrics import Metric
 from flowerbed.strategy import Strategy
 from flowerbed.tasks.encoded import synthetic_centre
 from flowerbed.tasks.model_cache import remembered
 from flowerbed.tasks.objective import Objective
 from flowerbed.tasks.task import Task, objective_of
 from flowerbed.values import Value
+from flowerbed_server.api.stop_checks import check_target
 from flowerbed_server.events import Participant
 from flowerbed_server.profiles import board_profiles
 from flowerbed_server.strategies import BUILT_IN
@@ -107,7 +108,7 @@ def checked_model(
 def checked_metric(experiment: Experiment, objective: Objective) -> Metric:
     """Return the run's metric, if the experiment's other settings suit the task's objective."""
     metric = objective.metric(experiment.evaluation.metric)
-    check_stop(experiment.stop, metric, has_classes=bool(objective.classes))
+    check_target(experiment.stop, metric, has_classes=bool(objective.classes))
     partition = experiment.task.partition
     if not objective.classes and (partition.labels or partition.alpha):
         raise InputError(
@@ -115,16 +116,6 @@ def checked_metric(experiment: Experiment, objective: Objective) -> Metric:
             "classes. Use iid, natural or log-normal."
         )
     return metric
-
-
-def check_stop(stop: StopSettings, metric: Metric, *, has_classes: bool) -> None:
-    if stop.accuracy and not has_classes:
-        raise InputError(
-            f"stop.accuracy needs a task with classes. Give the {metric.noun} to reach as "
-            "stop.target."
-        )
-    if stop.target is not None and (fault := impossible_target(metric, stop.target)):
-        raise InputError(f"stop.target {fault}")
 
 
 def shared_arrays(model: nn.Module, personal_layers: Sequence[str]) -> Arrays:

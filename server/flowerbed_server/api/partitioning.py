@@ -15,6 +15,7 @@ from flowerbed.tasks.epsilon_conditions import task_conditions
 from flowerbed.tasks.registry import survey
 from flowerbed.tasks.table.scaling import with_scaling
 from flowerbed_server.api.earlier_model.fitting import with_earlier_task
+from flowerbed_server.api.earlier_model.reading import EarlierModel
 from flowerbed_server.api.preflight_cache import PreflightCache
 from flowerbed_server.fleet.budgets.placements import (
     check_reading,
@@ -45,10 +46,11 @@ def partition_data(
     progress: Progress,
     preflight_cache: PreflightCache | None = None,
     workspace: Workspace | None = None,
+    earlier_model: EarlierModel | None = None,
 ) -> PartitionedData:
     """With a `workspace`, capped boards keep the partition that they hold. This writes nothing."""
     preflight_cache = preflight_cache or PreflightCache()
-    experiment = with_earlier_task(experiment)
+    experiment = with_earlier_task(experiment, earlier_model)
     data = _partitioned(experiment, devices, progress, preflight_cache)
     if not (workspace and data.shards and (held := read_placements(workspace))):
         return data

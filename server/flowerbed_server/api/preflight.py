@@ -34,12 +34,14 @@ from flowerbed_server.api.resolving import (
     with_tiers,
 )
 from flowerbed_server.api.run_ids import new_id_and_time
+from flowerbed_server.api.stop_checks import check_limits
 from flowerbed_server.coordinator.calibration import calibrated_updates, noise_for
 from flowerbed_server.events import Participant, RunCreated
 from flowerbed_server.fleet.bundle.libraries import board_requirements
 from flowerbed_server.monitoring.tracking import check_tracker
 from flowerbed_server.narration import Narrator
 from flowerbed_server.strategies import entry_of, strategy_of
+from flowerbed_server.strategies.scaling import scaling_releases
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,8 @@ def preflight(
     if experiment.app:
         raise InputError(HAS_NO_TASK)
     preflight_cache = preflight_cache or PreflightCache()
-    experiment = with_private_defaults(with_model(with_earlier_task(experiment)))
+    earlier = read_earlier(experiment.start_from) if experiment.start_from else None
+    experiment = with_private_defaults(with_model(with_earlier_task(experiment, earlier)))
     devices = with_tiers(experiment, place.choose(experiment), boards=place.traits.boards)
     devices = with_pace_changes(experiment, devices)
     experiment = with_frozen_code(experiment)
@@ -74,7 +77,7 @@ def preflight(
     for_plan = preflight_cache.for_plan
     trains_here = (place.traits.emulated or place.traits.virtual_time) and not for_plan
     with scanning_on_all_cores(experiment.task, with_features=trains_here):
-        data = partition_data(experiment, names, progress, preflight_cache, workspace)
+        data = partition_data(experiment, names, progress, preflight_cache, workspace, earlier)
     experiment, catalogue, shards = data.experiment, data.catalogue, data.shards
     if pooling:
         devices, shards = [pooling], {pooling.name: pooled(shards)}
@@ -83,18 +86,13 @@ def preflight(
     objective = objective_of(task)
     metric = checked_metric(experiment, objective)
     boards = devices if place.traits.boards else ()
-    inputs: tuple[object, ...] = (
-        experiment.task,
-        experiment.seed,
-        experiment.training,
-        not experiment.privacy,
-    )
-    inputs += (experiment.strategy.personal_layers, strategy.parts, boards)
+    model = (experiment.task, experiment.seed, experiment.strategy.personal_layers, strategy.parts)
+    inputs = (*model, experiment.training, not experiment.privacy, boards)
     build = outlined_arrays if for_plan else first_arrays
     first = preflight_cache.once(inputs, lambda: build(experiment, task, strategy, boards))
     arrays: Arrays = {name: array.copy() for name, array in first.shared.items()}
     conditions, warnings = data.conditions if experiment.privacy else (), data.warnings
-    if earlier := read_earlier(experiment.start_from) if experiment.start_from else None:
+    if earlier:
         arrays = fitting_arrays(earlier, experiment, arrays)
         warnings += start_warnings(earlier, experiment, shards)
         if experiment.privacy:
@@ -157,18 +155,7 @@ def _check_settings(experiment: Experiment, names: Sequence[str], strategy: Stra
             raise InputError(f"faults: the run has no device {name!r}. {suggest(name, names)}")
     if experiment.evaluation.where == "laptop" and experiment.task.data is None:
         raise InputError("evaluation.where is laptop, which has no task.data. Use 'devices'.")
-    on_devices = experiment.task.data is None or experiment.evaluation.where == "devices"
-    if on_devices and experiment.stop.only_by_score:
-        raise InputError(
-            "stop.accuracy or stop.target needs every device's score, so one lost board would keep "
-            "the run going for ever. Add stop.rounds, stop.updates or stop.time."
-        )
-    schedule, rounds = experiment.training.schedule, experiment.stop.rounds or 0
-    if schedule and not schedule.factor and rounds > schedule.warmup_rounds + schedule.rounds:
-        raise InputError(
-            f"training.schedule reaches a learning rate of 0 before stop.rounds ({rounds}). Raise "
-            "its rounds, or give it a factor above 0."
-        )
+    check_limits(experiment)
     if privacy := experiment.privacy:
         if privacy.noise_multiplier is None and not strategy.adaptive:
             calibrated_updates(experiment, strategy.schedule, len(names))
@@ -192,10 +179,12 @@ def _check_budget(
         if not (privacy and privacy.budget and noise):
             continue
         release = LocalWork(passes=strategy.passes).release(experiment.training, records, noise)
-        cost = enforced_epsilon([release], privacy)
+        scaling = scaling_releases(experiment, privacy)
+        cost = enforced_epsilon([*scaling, release], privacy)
         if cost > privacy.budget:
             raise InputError(
-                f"One update costs ε = {cost:.3g} (δ = {privacy.delta:g}, "
-                f"{privacy.device_accountant}), and the budget is {privacy.budget:g}. Raise it, or "
-                "leave out noise_multiplier to have that calibrated."
+                f"One update costs ε = {cost:.3g}{' with the scaling round' * bool(scaling)} (δ = "
+                f"{privacy.delta:g}, {privacy.device_accountant}), and the budget is "
+                f"{privacy.budget:g}. Raise it, or leave out noise_multiplier to have that "
+                "calibrated."
             )

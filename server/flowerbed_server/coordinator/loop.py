@@ -254,8 +254,7 @@ class Coordinator:
             if (privacy := self._job.privacy[name]) is None:
                 return
             state = self._roster.devices[name].state
-            releases = state.releases
-            confirmed = not (state.training or state.account.doubtful)
+            releases, confirmed = state.releases, state.is_confirmed
             if self._published.get(name) != (releases, confirmed):
                 self._published[name] = (releases, confirmed)
                 epsilon = reported_epsilon(releases, privacy)

@@ -27,7 +27,7 @@ from flowerbed_server.coordinator.roster import Device
 from flowerbed_server.coordinator.runtime import Arrival, Failed, Joined, Lost, Replied, Sampled
 from flowerbed_server.coordinator.state import Pending
 from flowerbed_server.events import DeviceJoined, DevicePrepared, ResourcesSampled, UpdateReceived
-from flowerbed_server.wording import printable
+from flowerbed_server.wording import last_line
 
 MAX_FAILURES = 5  # in a row, after which a device would only burn its budget
 
@@ -110,17 +110,17 @@ class Receiver(Component):
         for pending in list(device.queries.values()):
             self._dispatcher.close(device, pending)
         if lost.reason is Reason.REFUSED:
-            if device.excluded_for != (detail := _last_line(lost.detail)):
+            if device.excluded_for != (detail := last_line(lost.detail)):
                 self._dispatcher.retire(device, lost.reason, detail)
         elif was_online:
             if self._clock.running:
                 device.awaited_until = self._clock.now() + self._job.experiment.timeouts.rejoin
-            self._dispatcher.record_dropout(device, lost.reason, _last_line(lost.detail))
+            self._dispatcher.record_dropout(device, lost.reason, last_line(lost.detail))
 
     def _fail(self, device: Device, pending: Pending, reason: Reason, detail: str) -> None:
         self._dispatcher.abandon(device, pending)
         self._exchange.drop(device, pending)
-        line = _last_line(detail)
+        line = last_line(detail)
         if line != detail.strip():
             name = f"{device.name}-{pending.sequence}.txt"
             self._journal.store.write_log(name, detail)
@@ -155,7 +155,7 @@ class Receiver(Component):
             case Refused():
                 self._dispatcher.abandon(device, pending, maybe_charged=False)
                 reason = outcome.reason if outcome.reason is Reason.BUDGET_SPENT else Reason.REFUSED
-                detail = _last_line(outcome.message)
+                detail = last_line(outcome.message)
                 self._dispatcher.retire(device, reason, detail, at_cap=outcome.at_cap)
             case LacksFrozen():
                 self._supply_frozen(device, pending)
@@ -275,8 +275,3 @@ class Receiver(Component):
             train_seconds=work.seconds,
             exchange_seconds=now - pending.issued_at,
         )
-
-
-def _last_line(text: str) -> str:
-    """Return the line that names the cause, safe for a terminal."""
-    return printable(text.strip().rpartition("\n")[2], 500)

@@ -61,7 +61,9 @@ class Roster:
         self._clock = clock
         self._journal = journal
         self.devices = {
-            item.name: Device(item.name, item, journal.restore(_key(item.name), DeviceState()))
+            item.name: Device(
+                item.name, item, journal.restore(device_key(item.name), DeviceState())
+            )
             for item in participants
         }
         self.active: set[str] = set()
@@ -80,7 +82,7 @@ class Roster:
     def update(self, device: Device, **changes: object) -> None:
         """Change what is stored about the device."""
         device.state = device.state.model_copy(update=changes)
-        self._journal.save(_key(device.name), device.state)
+        self._journal.save(device_key(device.name), device.state)
         self.changed.add(device.name)
         self.refresh(device)
 
@@ -118,5 +120,5 @@ class Roster:
                 self.refresh(self.devices[name])
 
 
-def _key(device: str) -> str:
+def device_key(device: str) -> str:
     return f"device/{device}"

@@ -78,6 +78,11 @@ class DeviceState(Value):
         ordered = [self.training.release] if self.training and self.training.release else []
         return merged([*self.account.certain, *self.account.doubtful, *ordered])
 
+    @property
+    def is_confirmed(self) -> bool:
+        """Whether `releases` is what the ledger holds, and not only an upper bound."""
+        return not (self.training or self.account.doubtful)
+
 
 class StoredUpdate(Value):
     """An update that awaits its round. Its arrays are a checkpoint."""

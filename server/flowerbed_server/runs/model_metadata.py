@@ -21,14 +21,23 @@ def privacy_metadata(privacy: RunPrivacy | None) -> dict[str, str]:
 
 
 def shareable_metadata(file: Path, metadata: Mapping[str, str]) -> Mapping[str, str]:
-    """Release 0.1.0 noted where the data lay, and kept the ε only in the run's store.
-
-    The result lacks `privacy` where that store is not at hand.
-    """
+    """Release 0.1.0 noted where the data lay."""
     if "privacy" in metadata:
         return metadata
     task = TaskSettings.model_validate_json(metadata["task"])
-    shared = {**metadata, "task": shareable_json(task)}
-    if file.name != MODEL_NAME or not file.with_name(DATABASE).is_file():
-        return shared
-    return shared | privacy_metadata(summarise(read_events(file.parent, peaks_only=True)).privacy)
+    return {**completed_metadata(file, metadata), "task": shareable_json(task)}
+
+
+def completed_metadata(file: Path, metadata: Mapping[str, str]) -> Mapping[str, str]:
+    """Add the run and its ε, which release 0.1.0 kept only in the store, if that is at hand."""
+    if "privacy" in metadata or (folder := run_folder_of(file)) is None:
+        return metadata
+    summary = summarise(read_events(folder, peaks_only=True))
+    names = {"run_id": summary.run_id, "name": summary.name}
+    return {**metadata, **names, **privacy_metadata(summary.privacy)}
+
+
+def run_folder_of(file: Path) -> Path | None:
+    """Return None for a model that lies apart from its run."""
+    is_in_run = file.name == MODEL_NAME and file.with_name(DATABASE).is_file()
+    return file.parent if is_in_run else None

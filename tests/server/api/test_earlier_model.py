@@ -11,6 +11,7 @@ from flowerbed.errors import InputError
 from flowerbed_server import api
 from flowerbed_server.analysis.settings import settings_of
 from flowerbed_server.analysis.study import read_study
+from flowerbed_server.api.earlier_model import reading
 from flowerbed_server.runs.caveats import ending_line
 from flowerbed_server.runs.summary import class_warnings
 from tests.support import encoders, points, sim_runs
@@ -242,3 +243,11 @@ def test_a_total_for_people_says_that_the_runs_must_agree_on_who_they_are(run, p
     assert not of_the_start(same)
     other = run("c", *private, "task.group_column=site", after="a")
     assert any("'a' has another task.group_column" in each for each in of_the_start(other))
+
+
+def test_a_run_reads_the_earlier_model_once(run, monkeypatch):
+    run("first")
+    files, read = [], reading.read_model
+    monkeypatch.setattr(reading, "read_model", lambda file: files.append(file) or read(file))
+    run("second", after="first")
+    assert len(files) == 1

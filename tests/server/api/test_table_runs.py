@@ -162,3 +162,14 @@ def test_the_air_quality_file_is_read_whole():
     found = Read(real_data("air-quality"), target_column="C6H6(GT)", missing=[-200])
     assert found.values().shape == (9357 - 366, 1, 13)
     assert found.values()[0, 0, [0, -2, -1]].tolist() == pytest.approx([2.6, 0.7578, 11.9])
+
+
+def test_a_budget_that_the_scaling_leaves_no_update_of_is_refused(data, tmp_path):
+    given = experiment(
+        data,
+        KINDS | {"scaling": "federated"},
+        training={"batch_size": "full"},
+        privacy={"noise_multiplier": 2, "budget": 2, "accountant": "exact"},  # an update: 1.993
+    )
+    with pytest.raises(InputError, match=r"One update costs .* with the scaling"):
+        run_experiment(given, out=tmp_path / "run", on="sim", report=False)

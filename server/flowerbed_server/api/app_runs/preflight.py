@@ -44,9 +44,11 @@ class NewAppRun:
 
 
 def app_preflight(experiment: Experiment, place: Chooser, say: Say) -> NewAppRun:
-    experiment = resolved(experiment)
     assert experiment.app is not None
-    app, project = experiment.app, read_project(experiment.app.folder)
+    project = read_project(experiment.app.folder)
+    experiment = resolved(experiment, project)
+    app = experiment.app
+    assert app is not None
     app = app.model_copy(update={"run_config": project.run_config(app.run_config, experiment.seed)})
     _check_metric(app)
     check_tracker(experiment)

@@ -116,14 +116,19 @@ def app_experiment(
     raw: dict[str, Any] = {"name": project.name, "app": app, "devices": devices}
     for override in overrides:
         change(raw, *parse_override(override), start=Path.cwd())
-    return resolved(validated(Experiment, raw))
+    return resolved(validated(Experiment, raw), project)
 
 
-def resolved(experiment: Experiment) -> Experiment:
-    """Copy the app's code as it is now, and fill in its run config, all but the seed."""
+def resolved(experiment: Experiment, project: Project | None = None) -> Experiment:
+    """Copy the app's code as it is now, and fill in its run config, all but the seed.
+
+    A `project` that was read already serves, if the experiment names its copy.
+    """
     if (app := experiment.app) is None:
         return experiment
-    project, seed = read_project(app.folder), experiment.seed
+    if project is None or project.snapshot.folder != app.folder:
+        project = read_project(app.folder)
+    seed = experiment.seed
     config = project.run_config(app.run_config, seed)
     if project.takes_seed:
         stated = seed if "seed" in experiment.model_fields_set else None

@@ -16,7 +16,7 @@ from flowerbed_server.api.app_runs.journal import BackgroundJournal
 from flowerbed_server.api.app_runs.strategy_watch import Model
 from flowerbed_server.coordinator.runtime import Arrival, Failed, Joined, Lost, Replied, Sampled
 from flowerbed_server.runs.app_scores import choose_score
-from flowerbed_server.wording import printable
+from flowerbed_server.wording import last_line
 
 MOST_LOGS = 100
 
@@ -270,7 +270,3 @@ class Recorder:
         if warning not in self._warnings:
             self._warnings.add(warning)
             self._journal.record(events.WarningRaised(at=self.at, warning=warning))
-
-
-def last_line(text: str) -> str:
-    return printable(text.strip().rpartition("\n")[2], 500)

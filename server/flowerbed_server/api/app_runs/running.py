@@ -18,7 +18,7 @@ from flowerbed_server.api.app_runs.journal import BackgroundJournal
 from flowerbed_server.api.app_runs.outputs import write_app_outputs
 from flowerbed_server.api.app_runs.preflight import NewAppRun, app_preflight
 from flowerbed_server.api.app_runs.project import app_experiment, resolved, with_app_kept
-from flowerbed_server.api.app_runs.recording import Recorder, last_line
+from flowerbed_server.api.app_runs.recording import Recorder
 from flowerbed_server.api.app_runs.strategy_watch import watching_strategies
 from flowerbed_server.api.interrupts import on_stop_signals, stop_requests
 from flowerbed_server.api.observing import observed_journal
@@ -38,7 +38,7 @@ from flowerbed_server.runtimes.app_grid import AppGrid, ObservedGrid
 from flowerbed_server.runtimes.sim.app_grid import VirtualAppGrid
 from flowerbed_server.runtimes.streams import StreamRuntime
 from flowerbed_server.runtimes.streams.hub import node_id_of
-from flowerbed_server.wording import some_of
+from flowerbed_server.wording import last_line, some_of
 
 JOIN_SECONDS = 120.0
 LOAD_SECONDS = 1000.0  # the agent gives up first, and says why
@@ -88,7 +88,9 @@ def start_app(
         store = stack.enter_context(create_store(folder))
         stack.callback(hosting.close)  # local agents write in the folder, so they end first
         with writing(folder):
-            again = with_app_kept(resolved(new.created.experiment), folder, start=folder)
+            again = with_app_kept(
+                resolved(new.created.experiment, new.project), folder, start=folder
+            )
             write_atomically(folder / "experiment.yaml", experiment_yaml(again).encode())
         store.commit([new.created], {}, {})
         grid, targets = hosted or hosting.enter_context(_hosted(new, folder, place, say))

@@ -21,11 +21,14 @@ from flowerbed_server.wording import printable
 _INHERITED = ("classes", "channels", "size", "tokens", "feature_columns", "scaling", "centre")
 
 
-def with_earlier_task(experiment: Experiment) -> Experiment:
-    """Fill in the model's classes, inputs and scaling, so that new data cannot change them."""
+def with_earlier_task(experiment: Experiment, earlier: EarlierModel | None = None) -> Experiment:
+    """Fill in the model's classes, inputs and scaling, so that new data cannot change them.
+
+    `earlier` is the model of `start_from`, if the caller has read it.
+    """
     if experiment.start_from is None:
         return experiment
-    old, task = read_earlier(experiment.start_from).task, experiment.task
+    old, task = (earlier or read_earlier(experiment.start_from)).task, experiment.task
     if is_own(old.name) and is_own(task.name):
         return experiment
     if old.name != task.name:

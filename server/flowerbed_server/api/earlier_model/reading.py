@@ -12,8 +12,8 @@ from flowerbed.errors import InputError
 from flowerbed.experiment.settings import TaskSettings
 from flowerbed.inference.prediction import model_file_of, read_model
 from flowerbed_server.lineage import LINEAGE, EarlierRun, Guarantee
-from flowerbed_server.runs.store import DATABASE, read_events
-from flowerbed_server.runs.summary import RunPrivacy, summarise
+from flowerbed_server.runs.model_metadata import completed_metadata, run_folder_of
+from flowerbed_server.runs.summary import RunPrivacy
 from flowerbed_server.runs.sweep_record import is_sweep_folder
 
 _CLASSES: TypeAdapter[tuple[str, ...] | None] = TypeAdapter(tuple[str, ...] | None)
@@ -54,12 +54,7 @@ def _earlier(file: Path, metadata: Mapping[str, str], arrays: Arrays) -> Earlier
     if metadata["format"] != "1":
         raise ValueError
     task = TaskSettings.model_validate_json(metadata["task"])
-    folder = file.parent if file == model_file_of(file.parent) else None
-    folder = folder if folder and (folder / DATABASE).is_file() else None
-    if "run_id" not in metadata and folder:  # release 0.1.0 kept these in the store alone
-        summary = summarise(read_events(folder, peaks_only=True))
-        privacy = summary.privacy.model_dump_json() if summary.privacy else "null"
-        metadata = {**metadata, "run_id": summary.run_id, "name": summary.name, "privacy": privacy}
+    metadata = completed_metadata(file, metadata)
     if metadata.get("rounds") == "0":
         raise InputError(f"{file} was saved before any training. Resume that run first.")
     own = EarlierRun.model_validate(
@@ -72,7 +67,8 @@ def _earlier(file: Path, metadata: Mapping[str, str], arrays: Arrays) -> Earlier
     )
     before = LINEAGE.validate_json(metadata.get("started_from", "[]"))
     classes = _CLASSES.validate_json(metadata.get("classes", "null"))
-    return EarlierModel(folder, task, classes, metadata.get("features"), arrays, (*before, own))
+    features = metadata.get("features")
+    return EarlierModel(run_folder_of(file), task, classes, features, arrays, (*before, own))
 
 
 def _guarantee(stated: str) -> Guarantee | str:

@@ -9,10 +9,11 @@ from flowerbed.experiment.settings import StopSettings
 from flowerbed.metrics import Metric
 from flowerbed.own_code.snapshots import allow_kept
 from flowerbed.values import Value
-from flowerbed_server.api.model_checks import check_stop
 from flowerbed_server.api.outputs import write_experiment
 from flowerbed_server.api.resuming import places, settings, spending
+from flowerbed_server.api.stop_checks import check_target
 from flowerbed_server.coordinator.model import stored_progress
+from flowerbed_server.coordinator.roster import device_key
 from flowerbed_server.coordinator.stopping import limit_reached
 from flowerbed_server.events import Event, RunCreated, RunEnded, RunResumed
 from flowerbed_server.fleet.workspace import Workspace
@@ -34,7 +35,7 @@ class Resumption:
         self._last: Event = (deque(history, maxlen=1) or [stored])[0]
         before = stored.experiment
         after = settings.with_overrides(before, overrides)
-        check_stop(after.stop, stored.metric, has_classes=bool(stored.classes))
+        check_target(after.stop, stored.metric, has_classes=bool(stored.classes))
         self._has_new_stop = after.stop != before.stop
         has_finished = isinstance(self._last, RunEnded) and self._last.status == "finished"
         self.stays_finished = has_finished and not self._has_new_stop
@@ -76,7 +77,7 @@ class Resumption:
         else:
             behind = spending.caught_up(self.run, states, folder, workspace)
             events += spending.spending_events(self.run, behind, at)
-            state |= {spending.device_key(name): each for name, each in behind.items()}
+            state |= {device_key(name): each for name, each in behind.items()}
             state |= places.locations(folder, workspace)
             states |= behind
         with writing(folder):

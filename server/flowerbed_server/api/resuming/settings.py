@@ -10,6 +10,7 @@ from flowerbed.experiment.paths import located
 from flowerbed.experiment.settings import Experiment
 from flowerbed.experiment.validation import validated
 from flowerbed.strategy import Strategy
+from flowerbed_server.api.stop_checks import check_limits
 from flowerbed_server.coordinator.calibration import calibrated_updates
 from flowerbed_server.events import RunCreated, SettingChange
 
@@ -33,15 +34,9 @@ def with_overrides(experiment: Experiment, overrides: Sequence[str]) -> Experime
             )
         put(raw, key, _data_path(experiment, value) if key == DATA else value)
     changed = validated(Experiment, raw)
-    stop = changed.stop
-    on_devices = changed.task.data is None or changed.evaluation.where == "devices"
-    if on_devices and stop.only_by_score:
-        raise InputError(
-            "With stop.accuracy or stop.target alone, one lost device would keep the run going for "
-            "ever. Keep stop.rounds, stop.updates or stop.time."
-        )
+    check_limits(changed)
     moved = with_data(experiment, changed.task.data)
-    sections = {"stop": stop, "timeouts": changed.timeouts, "training": changed.training}
+    sections = {"stop": changed.stop, "timeouts": changed.timeouts, "training": changed.training}
     return moved.model_copy(update=sections)
 
 

@@ -12,6 +12,7 @@ from flowerbed.privacy.ledger_log import LedgerDamagedError
 from flowerbed.privacy.releases import Release, most_of_each
 from flowerbed.protocol.instructions import LocalWork
 from flowerbed_server.coordinator.accounts import reported_epsilon
+from flowerbed_server.coordinator.roster import device_key
 from flowerbed_server.coordinator.state import DeviceState
 from flowerbed_server.events import PrivacySpent, RunCreated
 from flowerbed_server.fleet.budgets.ledger_backup import Spent, read_backup
@@ -21,10 +22,6 @@ from flowerbed_server.strategies import strategy_of
 
 _MOST_UPDATES = 2**20
 _SKIPPED_IDS_A_STEP = 1000
-
-
-def device_key(name: str) -> str:
-    return f"device/{name}"
 
 
 def device_states(run: RunCreated, state: Mapping[str, str]) -> dict[str, DeviceState]:
@@ -72,7 +69,7 @@ def spending_events(
             device=device.name,
             releases=state.releases,
             epsilon=reported_epsilon(state.releases, privacy),
-            confirmed=not (state.training or state.account.doubtful),
+            confirmed=state.is_confirmed,
         )
         for device in run.devices
         if (state := states.get(device.name)) and (privacy := device.privacy(run.experiment))

@@ -311,3 +311,8 @@ def test_a_micro_batch_size_that_would_change_the_result_is_refused(tmp_path):
     run(tmp_path / "run", task, "privacy=null")
     overrides = ("stop.rounds=3", "training.micro_batch_size=2")
     assert_refused_untouched(tmp_path / "run", "would change this model's result", *overrides)
+
+
+def test_a_run_is_not_made_longer_than_its_learning_rate_lasts(tmp_path):
+    run(tmp_path, "training.schedule={kind: linear, rounds: 2}", "stop.rounds=2")
+    assert_refused_untouched(tmp_path, "learning rate of 0 before stop.rounds", "stop.rounds=3")

@@ -25,7 +25,7 @@ from flowerbed_server.api.sweeps.cluster.paths import paths_read
 from flowerbed_server.api.sweeps.jobs import CellJob, CellResult, failure
 from flowerbed_server.events import RunCreated
 from flowerbed_server.runs.store import held, read_events, writing
-from flowerbed_server.wording import printable
+from flowerbed_server.wording import last_line, printable
 
 CONNECT_SECONDS = 10
 SILENCE_SECONDS = 120
@@ -153,8 +153,8 @@ class ClusterPool:
         self._silent_seconds = 0.0
         if notice is None:
             self._log.seek(0)
-            said = self._log.read().decode(errors="replace").strip().rpartition("\n")[2]
-            raise self._failed(f"The connection ended. {said[-300:]}".strip())
+            said = last_line(self._log.read().decode(errors="replace"))
+            raise self._failed(f"The connection ended. {said}".strip())
         if notice.error:
             raise self._failed(notice.error)
         self.slots = notice.slots or self.slots
