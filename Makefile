@@ -9,6 +9,7 @@ READY := $(VENV)/.ready
 
 demo: $(RUNNABLE)
 	$(BIN)/flowerbed demo $(if $(DATA),--data "$(DATA)")
+	@echo "To use the flowerbed command in this terminal, first run: . $(BIN)/activate"
 
 install: $(READY)
 
