@@ -37,7 +37,7 @@ def build_bundle(architecture: Architecture, progress: Say) -> Bundle:
         with build_folder(folder, progress) as scratch:
             runtime = _cached(recipe, folder, progress) or _build(recipe, folder, scratch, progress)
             code = pack(_code_members(), "code", scratch=scratch, into=folder)
-            _forget_old(folder, keep={runtime.path, _receipt_path(recipe, folder)})
+            _forget_old(folder)
     except OSError as error:
         raise FlowerbedError(
             f"Could not build the bundle in {folder}: {error.strerror or error}. "
@@ -111,10 +111,8 @@ def _code_members() -> Iterator[Member]:
                 yield bytes_member(name.as_posix(), path.read_bytes())
 
 
-def _forget_old(folder: Path, keep: set[Path]) -> None:
+def _forget_old(folder: Path) -> None:
     """Delete what no build has used for a month. Anything newer may be on its way to a board."""
-    for path in keep:
-        path.touch()
     for path in (*folder.glob("*.tar.*"), *folder.glob("*.json")):
         if time.time() - path.stat().st_mtime > _KEEP_SECONDS:
             path.unlink()

@@ -44,9 +44,12 @@ def build_folder(folder: Path, progress: Say) -> Iterator[Path]:
 
 
 def cached(receipt: Path) -> Archive | None:
+    """Return the archive if it is whole, and note that it is still in use."""
     with suppress(FileNotFoundError, ValidationError):
         built = _Receipt.model_validate_json(receipt.read_bytes())
         if file_digest(file := receipt.with_name(built.file)) == built.sha256:
+            for used in (file, receipt):
+                used.touch()
             return Archive(file, built.sha256, built.id, built.unpacked_bytes)
     return None
 

@@ -17,7 +17,7 @@ from packaging.version import Version
 
 from flowerbed.data.listing import file_digest
 from flowerbed.data.records import Catalogue
-from flowerbed.errors import InputError
+from flowerbed.errors import FlowerbedError, InputError
 from flowerbed.experiment.code_sources import is_wheel_file
 from flowerbed.files import user_cache
 from flowerbed.own_code.snapshots import Snapshot
@@ -37,6 +37,7 @@ AGENTS_OWN = ("flowerbed", "flwr", "torch")
 """Never replaced: the worker runs on the first two, and other builds of torch fail on boards."""
 
 _SECONDS = 600
+_UV_COULD_NOT_FETCH = 2  # its exit status; 1 means that no versions fit
 
 
 def board_requirements(catalogue: Catalogue | None) -> tuple[str, ...]:
@@ -148,7 +149,7 @@ def _resolve(
 
 
 def _compile(runtime: BundleRecipe, scratch: Path, *more: str) -> str | None:
-    """Return why it failed. pip would choose dependencies for the laptop."""
+    """Return why no versions fit, if none do. pip would choose dependencies for the laptop."""
     platform = f"{runtime.architecture}-manylinux_{MINIMUM_GLIBC[0]}_{MINIMUM_GLIBC[1]}"
     command = [
         *(sys.executable, "-m", "uv", "pip", "compile", "--quiet", "--color=never"),
@@ -162,9 +163,16 @@ def _compile(runtime: BundleRecipe, scratch: Path, *more: str) -> str | None:
             command, cwd=scratch, capture_output=True, encoding="utf-8", timeout=_SECONDS
         )
     except subprocess.TimeoutExpired:
-        return f"uv took over {_SECONDS // 60} minutes."
-    words = [word for word in done.stderr.split() if word.isascii()]  # without its tree's lines
-    return f"{' '.join(words)[:600].rstrip('.')}." if done.returncode else None
+        cause = f"uv took over {_SECONDS // 60} minutes."
+    else:
+        words = [word for word in done.stderr.split() if word.isascii()]  # without its tree's lines
+        cause = f"{' '.join(words)[:600].rstrip('.')}."
+        if done.returncode != _UV_COULD_NOT_FETCH:
+            return cause if done.returncode else None
+    raise FlowerbedError(
+        f"Could not look up the requirements for {runtime.architecture} boards: {cause} "
+        "The first build needs the internet, or a mirror's address in UV_DEFAULT_INDEX."
+    )
 
 
 def _members(wheels: Sequence[Path]) -> Iterator[Member]:

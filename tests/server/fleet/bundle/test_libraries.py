@@ -1,10 +1,13 @@
 """What users' code requires on boards, from a folder of wheels and with no network."""
 
+import os
+import socket
 import tarfile
 
 import pytest
 
-from flowerbed.errors import InputError
+from flowerbed.errors import FlowerbedError, InputError
+from flowerbed.files import user_cache
 from flowerbed.own_code.snapshots import take
 from flowerbed_server.fleet.bundle.libraries import build_libraries
 from tests.support.examples import write_wheel
@@ -12,6 +15,7 @@ from tests.support.examples import write_wheel
 
 @pytest.fixture
 def build(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     for tool in ("UV", "PIP"):
         monkeypatch.setenv(f"{tool}_FIND_LINKS", str(tmp_path))
     for variable in ("UV_OFFLINE", "PIP_NO_INDEX"):
@@ -50,3 +54,24 @@ def test_what_cannot_run_on_the_board_is_refused(build, tmp_path):
             build(requirement)
     other = write_wheel(tmp_path, "fast", "", tag="cp311-cp311-manylinux_2_17_aarch64")
     assert build(wheel.name, other.name) == {"fast"}
+
+
+def test_an_index_that_does_not_answer_is_not_blamed_on_the_versions(build, monkeypatch):
+    monkeypatch.delenv("UV_OFFLINE")
+    monkeypatch.setenv("UV_HTTP_RETRIES", "0")
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("UV_DEFAULT_INDEX", f"http://127.0.0.1:{closed.getsockname()[1]}")
+        with pytest.raises(FlowerbedError, match="needs the internet") as raised:
+            build("remote")
+    assert raised.value.exit_status == 1 and "Loosen" not in str(raised.value)
+
+
+def test_libraries_that_are_in_use_do_not_age_out_of_the_cache(build, tmp_path):
+    write_wheel(tmp_path, "lasting", "")
+    build("lasting")
+    archive, receipt = user_cache().glob("bundles/*/libraries-*")
+    for file in (archive, receipt):
+        os.utime(file, (1, 1))
+    build("lasting")
+    assert archive.stat().st_mtime > 1 < receipt.stat().st_mtime
