@@ -24,7 +24,7 @@ def watch(
     folder: Annotated[
         Path | None, typer.Argument(metavar="[RUN]", help="Default: the one that is running.")
     ] = None,
-    stop: Annotated[bool, typer.Option("--stop", help="Stop the run. It can be resumed.")] = False,
+    stop: Annotated[bool, typer.Option("--stop", help="Stop the run. Its work is kept.")] = False,
 ) -> None:
     """Show a run or a sweep until it ends. Ctrl-C leaves it running.
 

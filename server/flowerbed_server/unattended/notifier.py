@@ -6,6 +6,7 @@ brief on standard input and then waits there for the ending.
 
 import os
 import select
+import shlex
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
@@ -58,7 +59,8 @@ def _await_ending(brief: Brief, read_line: Callable[[], bytes]) -> Notice:
             _tell(brief, Notice(event="stalled", message=stall))
     if (line := read_line()).endswith(b"\n"):
         return Notice.model_validate_json(line)
-    return Notice(event="failed", message="Its process was killed. Continue with flowerbed resume.")
+    watch_it = shlex.join(["flowerbed", "watch", str(brief.folder)])
+    return Notice(event="failed", message=f"Its process was killed. To see what to do: {watch_it}")
 
 
 def _tell(brief: Brief, notice: Notice) -> None:

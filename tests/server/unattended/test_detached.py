@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import shlex
 import signal
 import subprocess
 import sys
@@ -110,3 +111,12 @@ def test_a_resume_that_cannot_start_does_not_say_that_the_run_has_ended(
     monkeypatch.setattr("flowerbed_server.unattended.detaching.detach", lambda _: 1)
     assert flowerbed("resume", folder, "--detach") == 1
     assert "ended already" not in "".join(capsys.readouterr())
+
+
+def test_the_notice_of_a_kill_leaves_the_advice_to_watch_which_knows_the_kind_of_run(tmp_path):
+    folder = histories.stored(tmp_path / "my run", histories.opening())
+    with notifying(Brief(channel=NOTE, folder=folder, stall_seconds=600), pytest.fail):
+        pass
+    (notice,) = news(folder)
+    assert "killed" in notice and "resume" not in notice
+    assert shlex.split(notice.rpartition(": ")[2]) == ["flowerbed", "watch", str(folder)]
