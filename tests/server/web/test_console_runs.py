@@ -244,3 +244,16 @@ def test_a_flower_app_is_a_run_that_claims_no_epsilon(lab, tmp_path):
 def test_a_flat_curve_has_a_flat_sparkline():
     heights = re.findall(r" (\d+)", charts.sparkline([(0, 0, 0.2500), (1, 1, 0.2501)]))
     assert [abs(int(height) - charts.SIZE / 2) < 5 for height in heights] == [True, True]
+
+
+def test_a_flower_app_can_be_ticked_and_shows_its_figures_while_it_runs(lab, tmp_path):
+    run_app(counted_app(tmp_path), out=tmp_path / ".whole", on="sim")
+    *history, _ = read_events(tmp_path / ".whole")
+    browser, folder = client(lab), stored(lab.runs / "app", history)
+    with marked_active(folder):
+        app = listed(browser)["app"]
+        assert f'id="pick-{app["key"]}"' in page(browser, "/runs")
+        for path in ("/", f"/runs/{app['key']}"):
+            text = page(browser, path)
+            assert app["score_text"] in text and "% done" not in text
+    assert "resume" not in page(browser, f"/runs/{app['key']}")

@@ -22,8 +22,7 @@ Kind = Literal["run", "sweep", "app"]
 RunStatus = Literal[Status, "running", "interrupted", "unreadable"]
 
 MOST_CURVE_POINTS = 120
-NO_END = "Its process ended without recording an end."
-INTERRUPTED = f"{NO_END} It can be resumed."
+INTERRUPTED = "Its process ended without recording an end."
 
 
 class Identity(Value):
@@ -48,7 +47,7 @@ class RunRow(Identity):
     rounds: int | None = None
     updates: int | None = None
     seconds: float | None = None  # virtual, under the label "simulated"
-    done: float = 0  # from 0 to 1: how near its end is
+    done: float | None = None  # from 0 to 1: how near its end is, where that is known
     waiting: str | None = None  # for whom, while it runs
     cells: dict[str, int] | None = None  # a sweep's, by status
     metric: Metric = ACCURACY
@@ -60,8 +59,14 @@ class RunRow(Identity):
     privacy: RunPrivacy | None = None
     epsilon_text: str | None = None  # the highest of any device; * marks an upper bound
     epsilon_terms: str | None = None
+    lack_of_epsilon: str | None = None  # such as "not private"
     labels: tuple[Label, ...] = ()
     curve: tuple[tuple[float, int, float], ...] = ()  # seconds, updates and score
+
+    @property
+    def has_figures(self) -> bool:
+        """False for a sweep, and for a run that is starting or unreadable."""
+        return self.updates is not None
 
     @property
     def is_simulated(self) -> bool:
@@ -72,23 +77,22 @@ def run_row(identity: Identity, history: History, *, is_live: bool) -> RunRow:
     summary, tally, privacy = history.summary, history.tally, history.summary.privacy
     is_running = is_live and not summary.ended
     status: RunStatus = "running" if is_running else "interrupted"
-    reason = "" if is_running else NO_END if summary.is_app else INTERRUPTED
+    reason = "" if is_running else INTERRUPTED
     if summary.ended:
         status = summary.status
         reason = shareable_reason(status, summary.reason) if privacy else summary.reason
     score = tally.latest_score if is_running else summary.score
     points = evenly(history.curve, MOST_CURVE_POINTS)
-    return RunRow(
+    row = RunRow(
         **identity.model_dump(),
-        kind="app" if summary.is_app else "run",
         run_id=summary.run_id,
         name=summary.name,
         status=status,
         reason=reason,
         created=datetime.fromisoformat(summary.created),
         runtime=summary.runtime,
-        strategy="" if summary.is_app else summary.strategy,
-        task="Flower app" if summary.is_app else tally.created.experiment.task.name,
+        strategy=summary.strategy,
+        task=tally.created.experiment.task.name,
         seed=summary.seed,
         devices=len(summary.devices),
         rounds=summary.rounds,
@@ -105,9 +109,15 @@ def run_row(identity: Identity, history: History, *, is_live: bool) -> RunRow:
         privacy=privacy,
         epsilon_text=labels.highest_epsilon(summary) if privacy else None,
         epsilon_terms=labels.epsilon_terms(privacy) if privacy else None,
+        lack_of_epsilon=None if privacy else labels.lack_of_epsilon(summary),
         labels=tuple(labels.labels(summary)),
         curve=tuple((point.seconds, point.updates, point.score) for point in points),
     )
+    if not summary.is_app:
+        return row
+    # Only an app's own code knows its strategy, its task and when it ends.
+    own = {"strategy": "", "task": "Flower app", "done": 1 if status == "finished" else None}
+    return row.model_copy(update={"kind": "app", **own})
 
 
 def sweep_row(identity: Identity, record: SweepRecord, created: float, *, is_live: bool) -> RunRow:

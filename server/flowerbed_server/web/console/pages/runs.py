@@ -133,7 +133,8 @@ def _run(row: RunRow, history: History, *, in_full: bool) -> Markup:
         devices=devices[:MOST_DEVICES],
         score_of=score_of,
         other_metrics={metric.title: text for metric, text in other_metrics(summary).items()},
-        progress=progress,
+        device_state=progress.device_state,
+        dropout_line=progress.dropout_line,
         dropouts=dropouts,
         drawn=[
             *filter(None, [figures.score_chart(row, history)]),
