@@ -10,12 +10,13 @@ import secrets
 import shutil
 from pathlib import Path
 
-from ansible.module_utils import flowerbed_hardware
+from ansible.module_utils import flowerbed_firmware, flowerbed_hardware
 from ansible.module_utils import flowerbed_layout as layout
 from ansible.module_utils.basic import AnsibleModule
 from ansible.module_utils.flowerbed_archives import compile_python, extract
 from ansible.module_utils.flowerbed_sandbox import attempt
 
+ROOT = Path("/")
 MODELS = layout.HOME / "models"
 DEPLOYED = MODELS / "deployed.json"
 COMMAND = Path("/usr/local/bin/flowerbed-predict")
@@ -79,7 +80,14 @@ def tried(folder, trial):
             "board's code differs from the laptop's, run 'flowerbed fleet provision'."
         )
     description = layout.read_json(folder / "deployment.json")
-    return {"description": description, "latency": json.loads(said)}
+    return {"description": description, "latency": json.loads(said), "sensors": sensors()}
+
+
+def sensors():
+    """Return the fields of flowerbed.throttling.Throttling."""
+    seen = flowerbed_hardware.describe(ROOT, flowerbed_firmware.throttle_flags(ROOT))
+    alike = {key: seen[key] for key in ("voltage_alarm", "temperature_celsius", "kernel_cooling")}
+    return {"model": seen["model"] or "", "firmware_flags": seen["throttle_flags"], **alike}
 
 
 def deploy(module, deployed):
@@ -149,14 +157,14 @@ def main():
             "command": {"type": "str"},
         }
     )
-    step, root = module.params["step"], Path("/")
+    step = module.params["step"]
     with layout.reporting(module) if step == "show" else layout.changing(module):
         layout.check_name(module.params["board"])
         changed = step != "show" and change(module, step)
         holdings = {
             "deployed": read_deployed(),
             "can_predict": can_predict(),
-            "architecture": flowerbed_hardware.userland(root),
+            "architecture": flowerbed_hardware.userland(ROOT),
             "libraries": sorted(held_libraries()),
             "shards": layout.finished_names(layout.SHARDS),
         }

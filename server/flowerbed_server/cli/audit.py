@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from flowerbed.errors import InputError
-from flowerbed_server.cli.shared.options import Overrides, aside, say
+from flowerbed_server.cli.shared.options import AsJson, Overrides, aside, say
 from flowerbed_server.cli.shared.starting import loading_libraries
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ def audit(
     records: Annotated[
         int | None, typer.Option(help="Records that --end-to-end removes in turn. Default: 4.")
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Test an experiment's training against its ε. Exits with 1 if it fails, 3 if inconclusive.
 

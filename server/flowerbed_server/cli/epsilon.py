@@ -6,7 +6,7 @@ from typing import Annotated, cast
 import typer
 
 from flowerbed.errors import InputError
-from flowerbed_server.cli.shared.options import aside
+from flowerbed_server.cli.shared.options import AsJson, aside
 
 
 def epsilon(
@@ -24,7 +24,7 @@ def epsilon(
     accountant: Annotated[
         str, typer.Option(metavar="A", help="moments, rdp, prv or exact.")
     ] = "rdp",
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Compute the ε of DP-SGD, or the noise that a budget needs.
 

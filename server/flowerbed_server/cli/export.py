@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from flowerbed_server.cli.shared import presenting
-from flowerbed_server.cli.shared.options import Runs, Target, Threshold, check_shares
+from flowerbed_server.cli.shared.options import Runs, Target, Threshold, check_threshold
 
 
 def export(
@@ -50,7 +50,7 @@ def export(
       flowerbed export runs/study --format latex,pdf --out paper/results
       flowerbed export runs/study --name 'fedavg: FedAvg' --no-captions
     """
-    check_shares(threshold=threshold)
+    check_threshold(threshold)
     runs = [run.expanduser() for run in runs]
     out = out.expanduser() if out else runs[0] / "export" if len(runs) == 1 else Path("export")
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from flowerbed.errors import InputError
+from flowerbed_server.cli.shared.options import AsJson
 from flowerbed_server.cli.shared.registering import command_group
 from flowerbed_server.wording import printable
 
@@ -70,7 +71,7 @@ def down() -> None:
     typer.echo("The monitor is stopped. Its data is kept." if bring_down() else "No monitor is up.")
 
 
-def status(as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False) -> None:
+def status(as_json: AsJson = False) -> None:
     """Check the programs, targets, data source and dashboards. Exits with 1 if any has failed.
 
     Example: flowerbed monitor status --json

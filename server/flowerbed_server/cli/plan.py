@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from flowerbed_server.cli.shared.options import Inventory, Overrides, aside, say
+from flowerbed_server.cli.shared.options import AsJson, Inventory, Overrides, aside, say
 from flowerbed_server.cli.shared.starting import loading_libraries
 
 
@@ -19,7 +19,7 @@ def plan(
         int | None, typer.Option(help="Training records on each board, for boards' own data.")
     ] = None,
     inventory: Inventory = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Predict time, updates, traffic, memory and ε, with no training.
 

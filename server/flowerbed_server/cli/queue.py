@@ -7,9 +7,8 @@ from typing import Annotated, Any
 import typer
 
 from flowerbed.errors import InputError
-from flowerbed_server.cli.shared.boards import AsJson
 from flowerbed_server.cli.shared.lab import LabOptions
-from flowerbed_server.cli.shared.options import Overrides, aside, say
+from flowerbed_server.cli.shared.options import AsJson, Overrides, aside, say
 from flowerbed_server.cli.shared.registering import command_group, with_shared_options
 from flowerbed_server.cli.views.tables import print_table
 from flowerbed_server.wording import printable, some_of

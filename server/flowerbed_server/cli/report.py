@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from flowerbed_server.cli.shared import presenting
-from flowerbed_server.cli.shared.options import Runs, Target, Threshold, check_shares
+from flowerbed_server.cli.shared.options import Runs, Target, Threshold, check_threshold
 
 
 def report(
@@ -31,7 +31,7 @@ def report(
     Example:
       flowerbed report runs/fedavg runs/fedasync --target 0.6 --out comparison.html
     """
-    check_shares(threshold=threshold)
+    check_threshold(threshold)
 
     from flowerbed_server.api.results import write_report
 

@@ -7,9 +7,8 @@ from typing import Annotated, Any
 
 import typer
 
-from flowerbed_server.cli.shared.boards import AsJson
 from flowerbed_server.cli.shared.lab import LabOptions
-from flowerbed_server.cli.shared.options import aside, say
+from flowerbed_server.cli.shared.options import AsJson, aside, say
 from flowerbed_server.cli.views.tables import print_table
 from flowerbed_server.wording import ABSENT, counted
 

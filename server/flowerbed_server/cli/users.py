@@ -6,9 +6,8 @@ from urllib.parse import quote
 
 import typer
 
-from flowerbed_server.cli.shared.boards import AsJson
 from flowerbed_server.cli.shared.lab import LabOptions
-from flowerbed_server.cli.shared.options import Inventory, aside, say
+from flowerbed_server.cli.shared.options import AsJson, Inventory, aside, say
 from flowerbed_server.cli.shared.registering import command_group
 from flowerbed_server.cli.views.tables import print_table
 

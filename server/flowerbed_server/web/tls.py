@@ -12,11 +12,11 @@ from typing import Self
 import psutil
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from flowerbed.errors import InputError
 from flowerbed.files import write_atomically
+from flowerbed_server.fleet.identity.signing import key_pem, new_key
 from flowerbed_server.web.guard import LOOPBACK_NAMES
 from flowerbed_server.web.lab import Lab
 
@@ -61,7 +61,7 @@ def own_certificate(lab: Lab, names: Sequence[str]) -> Certificate:
         if set(names) <= set(kept.names) and (kept.expires - now).days > RENEW_DAYS:
             return kept
     every = dict.fromkeys([*names, *_own_names(), *LOOPBACK_NAMES])
-    key = ec.generate_private_key(ec.SECP256R1())
+    key = new_key()
     subject = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, "Flowerbed lab")])
     certificate = (
         x509.CertificateBuilder(subject, subject, key.public_key(), x509.random_serial_number())
@@ -73,12 +73,9 @@ def own_certificate(lab: Lab, names: Sequence[str]) -> Certificate:
         .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
         .sign(key, hashes.SHA256())
     )
-    pem, form = serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8
     file.unlink(missing_ok=True)  # so that a crash leaves no certificate with another's key
-    write_atomically(
-        key_file, key.private_bytes(pem, form, serialization.NoEncryption()), mode=0o600
-    )
-    write_atomically(file, certificate.public_bytes(pem))
+    write_atomically(key_file, key_pem(key), mode=0o600)
+    write_atomically(file, certificate.public_bytes(serialization.Encoding.PEM))
     return Certificate.read(file, key_file)
 
 

@@ -96,3 +96,10 @@ def test_a_mac_is_told_of_its_permission_before_the_board_is_blamed(monkeypatch,
 def test_wsl_is_told_why_boards_cannot_reach_it(fleet, monkeypatch):
     monkeypatch.setattr(platform, "release", lambda: "6.6.87.2-microsoft-standard-WSL2")
     assert "networkingMode=mirrored" in fleet("check", {"a": trees.PI4_4GB}, 1, dialled="timed out")
+
+
+def test_status_gives_the_unit_of_an_epsilon_and_whom_it_trusts(fleet):
+    assert "per record" not in fleet("status", {"a": trees.PI4_4GB})
+    agent = {"installed": {"name": "a"}, "service": {"SubState": "running"}}
+    printed = fleet("status", {"a": trees.PI4_4GB}, **agent)
+    assert "(δ = 1e-05, rdp)" in printed and "per record, trusting the board" in printed

@@ -10,7 +10,3 @@
     step: "{{ model_action }}"
     plan: "{{ model_plans[inventory_hostname] | default({}) }}"
     command: "{{ lookup('ansible.builtin.file', 'flowerbed-predict') }}"
-
-- name: Look for throttling
-  flowerbed_facts:
-  when: model_action != "remove"

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from flowerbed_server.cli.shared.boards import AsJson, FleetOptions, Limit, print_for
-from flowerbed_server.cli.shared.options import Inventory, aside
+from flowerbed_server.cli.shared.boards import FleetOptions, Limit, print_for
+from flowerbed_server.cli.shared.options import AsJson, Inventory, aside
 from flowerbed_server.cli.views.tables import print_table
 from flowerbed_server.wording import counted, epsilon_text, printable
 

@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from flowerbed_server.cli.shared.boards import AsJson, FleetOptions, fail_for
+from flowerbed_server.cli.shared.boards import FleetOptions, fail_for
+from flowerbed_server.cli.shared.options import AsJson
 from flowerbed_server.cli.views.board_checks import print_problems
 from flowerbed_server.cli.views.tables import print_table
 

@@ -7,8 +7,8 @@ import typer
 
 from flowerbed.errors import InputError
 from flowerbed_server.cli.fleet.models import show_models
-from flowerbed_server.cli.shared.boards import AsJson, FleetOptions, conclude
-from flowerbed_server.cli.shared.options import aside
+from flowerbed_server.cli.shared.boards import FleetOptions, conclude
+from flowerbed_server.cli.shared.options import AsJson, aside
 
 
 def deploy(

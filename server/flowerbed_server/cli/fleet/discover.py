@@ -6,8 +6,7 @@ from typing import Annotated
 import typer
 
 from flowerbed.errors import InputError, suggest
-from flowerbed_server.cli.shared.boards import AsJson
-from flowerbed_server.cli.shared.options import Inventory
+from flowerbed_server.cli.shared.options import AsJson, Inventory
 from flowerbed_server.cli.views.tables import print_table
 
 

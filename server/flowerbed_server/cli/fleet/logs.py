@@ -14,7 +14,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from flowerbed.errors import InputError
-from flowerbed_server.cli.shared.boards import AsJson, FleetOptions, fail_for, print_for
+from flowerbed_server.cli.shared.boards import FleetOptions, fail_for, print_for
+from flowerbed_server.cli.shared.options import AsJson
 
 if TYPE_CHECKING:
     from flowerbed_server.fleet.inventory.board import Board

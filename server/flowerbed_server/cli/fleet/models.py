@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from flowerbed_server.cli.shared.boards import AsJson, FleetOptions, fail_for, print_for
+from flowerbed_server.cli.shared.boards import FleetOptions, fail_for, print_for
+from flowerbed_server.cli.shared.options import AsJson
 from flowerbed_server.cli.views.tables import print_table
 from flowerbed_server.wording import ABSENT, printable
 
@@ -62,6 +63,7 @@ def _as_dict(result: BoardModels) -> dict[str, object]:
         "problem": result.outcome.problem,
         "model": current and current.description.model_dump(),
         "latency": current and current.latency.model_dump(),
+        "throttled": current and current.throttled,
         "previous": previous and previous.description.model_dump(),
     }
 

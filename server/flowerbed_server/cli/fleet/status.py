@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from flowerbed_server.cli.shared.boards import AsJson, FleetOptions, fail_for, print_for
+from flowerbed_server.cli.shared.boards import FleetOptions, fail_for, print_for
+from flowerbed_server.cli.shared.options import AsJson
 from flowerbed_server.cli.views.tables import print_table
 
 if TYPE_CHECKING:
@@ -30,6 +31,8 @@ def status(fleet: FleetOptions, as_json: AsJson = False) -> None:
         typer.echo(json.dumps([status.model_dump() for status in statuses], indent=2))
     else:
         print_table(_HEADINGS, [_cells(status) for status in statuses])
+        if any(map(_lifetime_epsilon, statuses)):
+            typer.echo("Each ε is per record, trusting the board. See 'flowerbed fleet budget'.")
         for status in statuses:
             if status.moved_to:
                 typer.echo(f"{status.board}: It was found by mDNS, at {status.moved_to}.")

@@ -25,7 +25,6 @@ if TYPE_CHECKING:
 Limit = Annotated[
     str | None, typer.Option("--limit", "-l", help="Only these boards or groups, such as pi3b,pi4.")
 ]
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Force = Annotated[bool, typer.Option("--force", help="Do it even while a run is using the boards.")]
 BoardName = Annotated[
     str, typer.Argument(metavar="BOARD", help="The board's name in the inventory.")

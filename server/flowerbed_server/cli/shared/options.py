@@ -16,6 +16,7 @@ Inventory = Annotated[
         "--inventory", "-i", help="The fleet's inventory. Default: the current workspace's."
     ),
 ]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Place = Annotated[str, typer.Option(metavar="PLACE", help="local, fleet or sim.")]
 Overrides = Annotated[
     list[str] | None, typer.Option("--set", metavar="A.B=C", help="Change a setting.")
@@ -84,7 +85,6 @@ Threshold = Annotated[
 ]
 
 
-def check_shares(**shares: float | None) -> None:
-    for option, share in shares.items():
-        if share is not None and not 0 < share <= 1:
-            raise InputError(f"--{option} must be above 0 and at most 1. For 60%, give 0.6.")
+def check_threshold(share: float | None) -> None:
+    if share is not None and not 0 < share <= 1:
+        raise InputError("--threshold must be above 0 and at most 1. For 60%, give 0.6.")

@@ -1,13 +1,11 @@
 """Shows and changes the boards' models. For a change, the caller holds the boards."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Literal
 
 from pydantic import ValidationError
 
-from flowerbed.errors import FlowerbedError
 from flowerbed_server.fleet.ansible.outcomes import BoardOutcome
 from flowerbed_server.fleet.ansible.playbooks import Session
 from flowerbed_server.fleet.bundle.archives import Archive
@@ -16,7 +14,6 @@ from flowerbed_server.fleet.bundle.libraries import build_libraries
 from flowerbed_server.fleet.deployment.holdings import Holdings, last_model, note_model
 from flowerbed_server.fleet.deployment.package import Package
 from flowerbed_server.fleet.inventory.board import Board
-from flowerbed_server.fleet.provision.facts import read_facts
 from flowerbed_server.fleet.provision.weights import push_weights
 
 _OLD_AGENT = "Its agent is too old to use a model. Run 'flowerbed fleet provision'."
@@ -106,9 +103,7 @@ def _read(outcome: BoardOutcome) -> BoardModels:
         cause = "Its record of models is malformed, or from a newer Flowerbed."
         remedy = "Run 'flowerbed fleet deploy --remove', then deploy again."
         return BoardModels(replace(outcome, cause=cause, remedy=remedy))
-    with suppress(KeyError, FlowerbedError):  # its facts come only with a new measurement
-        sensed = read_facts(outcome.results["board"]).throttling
-        if sensed.throttled or sensed.under_voltage:
-            slow = "It is throttled, so its latency is high too. Check power and cooling."
-            outcome = replace(outcome, notes=(*outcome.notes, slow))
+    if (current := holdings.deployed.current) and current.throttled:
+        slow = "It was throttled when it was timed. Check power and cooling, then deploy again."
+        outcome = replace(outcome, notes=(*outcome.notes, slow))
     return BoardModels(outcome, holdings)

@@ -6,6 +6,7 @@ from typing import Literal
 from flowerbed.files import write_atomically
 from flowerbed.inference.deployment import Description
 from flowerbed.inference.trial import Latency
+from flowerbed.throttling import Throttling
 from flowerbed.values import SafeName, Value, read_if_intact
 from flowerbed_server.fleet.bundle.recipes import Architecture
 from flowerbed_server.fleet.workspace import Workspace
@@ -15,6 +16,12 @@ class HeldModel(Value):
     folder: SafeName
     description: Description
     latency: Latency  # from when it was deployed, or returned to
+    sensors: Throttling | None = None  # as they read just after that
+
+    @property
+    def throttled(self) -> bool | None:
+        """Whether heat or a weak supply lengthened its latency. None without a sensor."""
+        return (self.sensors.under_voltage or self.sensors.throttled) if self.sensors else None
 
 
 class Deployed(Value):

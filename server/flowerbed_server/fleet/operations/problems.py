@@ -5,6 +5,7 @@ from enum import StrEnum
 from typing import Literal
 
 from flowerbed.protocol.agent_report import AgentReport
+from flowerbed.throttling import HOT_CELSIUS
 from flowerbed.values import Value
 from flowerbed_server.fleet.inventory.board import Board
 from flowerbed_server.fleet.inventory.installs import Install
@@ -12,7 +13,6 @@ from flowerbed_server.fleet.network.addresses import has_moved_from
 from flowerbed_server.fleet.operations.budgets import BoardBudget
 from flowerbed_server.wording import size
 
-HOT_CELSIUS = 80
 NEARLY = 0.9  # of the RAM, and of a cap
 LOW_DISK_BYTES = 300 * 10**6
 

@@ -103,6 +103,7 @@ def _restoring(board: Board, backup: LedgerBackup) -> str:
     if cap := board.cap:
         spent = epsilon_text(backup.lifetime_epsilon(cap))
         note += f", a lifetime ε of {spent} of {cap.epsilon:g} (δ = {cap.delta:g}, rdp)"
+        note += " per record, trusting the board"
     return f"{note}."
 
 

@@ -2,15 +2,15 @@
 
 import re
 from enum import StrEnum
-from typing import Literal
+from typing import Literal, get_args
 
 from flowerbed.throttling import Throttling
 from flowerbed.values import Value
-from flowerbed_server.fleet.bundle import MINIMUM_GLIBC
+from flowerbed_server.fleet.bundle import MINIMUM_GLIBC, Architecture
 from flowerbed_server.fleet.network.laptop_limits import inbound_advice
 from flowerbed_server.fleet.provision.facts import Facts
 
-ARCHITECTURES = ("aarch64", "x86_64")
+ARCHITECTURES = get_args(Architecture)
 CLOCK_TOLERANCE_SECONDS = 30
 LEAST_MEMORY_BYTES = 400 * 2**20  # a 512 MB Pi shows about 416
 FIRST_INSTALL_BYTES = 2 * 10**9

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 from flowerbed.errors import FlowerbedError
 from flowerbed.privacy.ledger_log import Charge
@@ -19,7 +19,7 @@ from flowerbed_server.fleet.provision.facts import GIB, Facts
 from flowerbed_server.fleet.workspace import Workspace
 
 if TYPE_CHECKING:
-    from flowerbed_server.fleet.bundle import Bundle
+    from flowerbed_server.fleet.bundle import Architecture, Bundle
 
 # These match provisioning/module_utils/flowerbed_layout.py.
 _HOME = "/opt/flowerbed"
@@ -76,7 +76,7 @@ def plan_board(
     server: str,
     *,
     allowed: Permissions,
-    build: Callable[[Literal["aarch64", "x86_64"]], Bundle],
+    build: Callable[[Architecture], Bundle],
 ) -> ProvisionPlan:
     judged = [f for f in checks.check_facts(facts, time.time()) if f.check not in _HANDLED_HERE]
     tuning = _tuning(facts)

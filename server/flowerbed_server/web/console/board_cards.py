@@ -4,9 +4,10 @@ from dataclasses import dataclass
 from typing import Literal
 
 from flowerbed.protocol.measures import Resources
+from flowerbed.throttling import HOT_CELSIUS
 from flowerbed_server.fleet.inventory.board import Board
 from flowerbed_server.fleet.operations.polling import BoardHealth
-from flowerbed_server.fleet.operations.problems import HOT_CELSIUS, NEARLY
+from flowerbed_server.fleet.operations.problems import NEARLY
 from flowerbed_server.web.board_watch import SeenFleet
 from flowerbed_server.web.routes.boards import holders_of
 from flowerbed_server.wording import ABSENT, reason_text, size
