@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from flowerbed.errors import FlowerbedError, InputError
+from flowerbed_server.cli.shared.lab import opened
 from flowerbed_server.cli.shared.options import Inventory, say
 from flowerbed_server.cli.shared.registering import command_group
 
@@ -26,7 +27,7 @@ def add(inventory: Inventory = None) -> None:
 
     address = (getpass.getpass("Address: ") if sys.stdin.isatty() else sys.stdin.read(9999)).strip()
     shown = masked_address(address)
-    add_address(_lab(inventory), address)
+    add_address(_lab(inventory, may_create=True), address)
     say(f"Added {shown}. Try it with 'flowerbed notify test'.")
 
 
@@ -74,11 +75,10 @@ def test(inventory: Inventory = None) -> None:
         raise FlowerbedError("Not every address works. Remove that one, and add it correctly.")
 
 
-def _lab(inventory: Inventory) -> "Lab":
+def _lab(inventory: Inventory, *, may_create: bool = False) -> "Lab":
     from flowerbed_server.web.lab import Lab
 
-    (lab := Lab.find(inventory)).prepare()
-    return lab
+    return opened(Lab.find(inventory), may_create=may_create)
 
 
 app = command_group(

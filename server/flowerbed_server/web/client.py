@@ -30,7 +30,6 @@ class Client:
         """Whoever may write the lab's database is its owner, so no service need be running."""
         from flowerbed_server.web.app import create_app
 
-        lab.prepare()
         app = create_app(lab, acting_as=find_user(lab, OWNER))
         return cls("http://localhost", httpx.ASGITransport(app))
 

@@ -4,6 +4,7 @@ import sys
 import time
 from contextlib import closing
 from types import SimpleNamespace
+from typing import get_args
 
 import pytest
 from hypothesis import given
@@ -174,3 +175,38 @@ def test_a_job_waits_a_while_for_a_board_that_does_not_answer(small, started):
     long_ago = time.time() - SILENCE_SECONDS
     scheduler_of(small, BoardHealth(board="hall", state="unreachable", seen_at=long_ago)).turn()
     assert started == [1]
+
+
+@pytest.mark.parametrize("ending", get_args(jobs.Ending))
+def test_how_a_job_ended_is_for_its_owner_and_admins(small, ending):
+    with jobs.changing(small.lab, small.queued("ana").id) as change:
+        change.end(ending, "patient-7.wav")
+    for name, sees in {"ana": True, "adele": True, "ben": False, "vic": False}.items():
+        for path in ("/api/v1/jobs", "/api/v1/jobs/1", "/queue", "/queue/1"):
+            assert ("patient" in small.client(name).get(path).text) == sees
+
+
+def test_the_api_leaves_out_the_queues_bookkeeping(small):
+    small.queued("ana")
+    ana = small.client("ana")
+    (listed,) = ana.get("/api/v1/jobs").json()
+    for job in (listed, ana.get("/api/v1/jobs/1").json(), ana.post("/api/v1/jobs/1/stop").json()):
+        assert set(job) == {
+            *("id", "kind", "name", "owner", "on", "boards", "code", "run", "warnings"),
+            *("state", "message", "submitted", "started", "ended", "stop_requested"),
+        }
+
+
+def test_work_that_cannot_be_read_is_explained(small):
+    (job := small.queued("ana")).folder(small.lab).mkdir(parents=True)
+    ana, body = small.client("ana"), {"overrides": ["stop.rounds=9"]}
+    for _ in ("missing", "of a later release"):
+        assert "Submit it again" in ana.post("/api/v1/jobs/1/resume", json=body).json()["detail"]
+        (job.folder(small.lab) / "work.json").write_text('{"format": 2}')
+
+
+@pytest.mark.parametrize("words", ["notify list", "notify test", "notify remove 1", "queue"])
+def test_looking_for_a_lab_makes_none(words, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    assert flowerbed(*words.split()) == 2
+    assert "no lab here" in capsys.readouterr().err and not list(tmp_path.iterdir())

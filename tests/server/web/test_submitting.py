@@ -246,7 +246,7 @@ def test_a_submission_is_checked_planned_and_queued_once(small):
 
 
 def test_rights_and_links_are_checked_again_when_the_job_starts(small):
-    job = jobs.Job(**submit(small, "ana", text=small.experiment).json())
+    job = jobs.find_job(small.lab, submit(small, "ana", text=small.experiment).json()["id"])
     (small.data / "rows.csv").rename(small.data.with_name("private") / "rows.csv")
     (small.data / "rows.csv").symlink_to(small.data.with_name("private") / "rows.csv")
     with pytest.raises(ForbiddenError, match="may not read"):
@@ -294,7 +294,9 @@ def test_a_job_needs_the_boards_that_the_inventory_has_when_it_starts(small):
         (small.lab.root / "inventory.yaml").write_text(json.dumps({"boards": {"hosts": hosts}}))
 
     write_inventory("hall", "porch")
-    job = jobs.Job(**submit(small, "ana", text=small.experiment, on="fleet").json())
+    job = jobs.find_job(
+        small.lab, submit(small, "ana", text=small.experiment, on="fleet").json()["id"]
+    )
     assert job.boards == boards_of(small.lab, job) == ("hall", "porch")
     write_inventory("landing", "porch")
     assert boards_of(small.lab, job) == ("landing", "porch")

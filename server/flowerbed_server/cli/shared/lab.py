@@ -53,9 +53,15 @@ class LabOptions:
         if self.lab:
             token = os.environ.get("FLOWERBED_TOKEN", "").strip()
             return Client.remote(self.lab, token, self.lab_certificate)
-        if not (may_create or self.here.exists or self.here.workspace):
-            raise InputError(
-                "There is no lab here. Start one with 'flowerbed serve', go to its folder, or name "
-                "another computer's with --lab."
-            )
-        return Client.on_this_computer(self.here)
+        remedy = " For another computer's, give --lab."
+        return Client.on_this_computer(opened(self.here, may_create=may_create, remedy=remedy))
+
+
+def opened(lab: Lab, *, may_create: bool, remedy: str = "") -> Lab:
+    """A lab that is made by mistake would claim every folder below it."""
+    if not (may_create or lab.exists or lab.workspace):
+        raise InputError(
+            f"There is no lab here. Start one with 'flowerbed serve', or go to its folder.{remedy}"
+        )
+    lab.prepare()
+    return lab

@@ -34,18 +34,23 @@ class Checked(Value):
     code: bool = False  # it needs the right to submit code
 
 
-class Job(Checked):
+class JobStatus(Checked):
+    """What the API shows of a job."""
+
     id: int
     owner: str
     on: PlaceName
     state: State = "queued"
     message: str = ""  # what it waits for, or how it ended
     run: str  # its folder under runs/, which appears once it has begun
-    order: int = 0  # the lowest goes first
     submitted: float  # Unix time, as are the next three
     started: float | None = None
     ended: float | None = None
     stop_requested: float | None = None
+
+
+class Job(JobStatus):
+    order: int = 0  # the lowest goes first
     stopped_by: str = ""
     cancels: bool = False  # the stop that was requested
     overrides: tuple[str, ...] = ()  # of its latest resume
@@ -63,7 +68,7 @@ class Job(Checked):
         return (lab.runs / self.run).exists()
 
 
-def may_control(user: User, job: Job) -> bool:
+def may_control(user: User, job: JobStatus) -> bool:
     return user.is_at_least("member" if user.name == job.owner else "admin")
 
 
@@ -71,8 +76,8 @@ def as_seen_by(user: User, job: Job) -> Job:
     """How a job ended, and the warnings about it, may name files or rows of its data."""
     if user.name == job.owner or user.is_at_least("admin"):
         return job
-    hidden = {"failed": "Its owner and admins can see why.", "finished": "", "stopped": ""}
-    message = hidden.get(job.state, job.message)
+    ending = "Its owner and admins can see why." if job.state == "failed" else ""
+    message = ending if job.ended else job.message
     return job.model_copy(update={"message": message, "warnings": ()})
 
 

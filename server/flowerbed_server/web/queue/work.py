@@ -4,9 +4,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal, Self
 
+from flowerbed.errors import FlowerbedError
 from flowerbed.experiment.settings import Experiment
 from flowerbed.own_code.snapshots import keep, snapshots_of, with_frozen_code
-from flowerbed.values import Value
+from flowerbed.values import Value, read_if_intact
 from flowerbed_server.api.app_runs.project import resolved, with_app_kept
 from flowerbed_server.api.sweeps.sweep import Sweep
 from flowerbed_server.web.lab import Lab
@@ -42,7 +43,11 @@ class Work(Value):
 
 
 def work_of(lab: Lab, job: Job) -> Work:
-    return Work.model_validate_json((job.folder(lab) / WORK).read_bytes())
+    if work := read_if_intact(Work, job.folder(lab) / WORK):
+        return work
+    raise FlowerbedError(
+        f"The work of job {job.id} is missing, damaged or from another Flowerbed. Submit it again."
+    )
 
 
 def _with_code_kept(experiment: Experiment, folder: Path) -> Experiment:

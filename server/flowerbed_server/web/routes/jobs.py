@@ -11,7 +11,7 @@ from flowerbed_server.web.access import Member, ThisLab, Viewer
 from flowerbed_server.web.guard import API
 from flowerbed_server.web.queue import checking, control, jobs, processes, submission
 from flowerbed_server.web.queue.checking import Planned
-from flowerbed_server.web.queue.jobs import Job
+from flowerbed_server.web.queue.jobs import JobStatus
 from flowerbed_server.web.queue.submission import Example, Submission, Texts
 
 LOG_BYTES = 100_000
@@ -30,7 +30,7 @@ class Move(Value):
 @router.get("/jobs")
 def list_jobs(
     lab: ThisLab, user: Viewer, ended: Annotated[int, Query(ge=0, le=10**5)] = 20
-) -> list[Job]:
+) -> list[JobStatus]:
     active = jobs.active_jobs(lab)
     listed = {job.id for job in active}  # one may end between the two reads
     past = [job for job in jobs.ended_jobs(lab, ended) if job.id not in listed]
@@ -38,7 +38,7 @@ def list_jobs(
 
 
 @router.post("/jobs", status_code=201)
-def submit(lab: ThisLab, user: Member, given: Submission) -> Job:
+def submit(lab: ThisLab, user: Member, given: Submission) -> JobStatus:
     return checking.submit(lab, user, given)
 
 
@@ -53,7 +53,7 @@ def list_examples(lab: ThisLab, _: Viewer) -> list[Example]:
 
 
 @router.get("/jobs/{number}")
-def show_job(lab: ThisLab, user: Viewer, number: int) -> Job:
+def show_job(lab: ThisLab, user: Viewer, number: int) -> JobStatus:
     return jobs.as_seen_by(user, jobs.find_job(lab, number))
 
 
@@ -69,20 +69,20 @@ def show_log(lab: ThisLab, user: Member, number: int) -> str:
 
 
 @router.post("/jobs/{number}/stop")
-def stop(lab: ThisLab, user: Member, number: int) -> Job:
+def stop(lab: ThisLab, user: Member, number: int) -> JobStatus:
     return control.stop(lab, user, number)
 
 
 @router.post("/jobs/{number}/cancel")
-def cancel(lab: ThisLab, user: Member, number: int) -> Job:
+def cancel(lab: ThisLab, user: Member, number: int) -> JobStatus:
     return control.stop(lab, user, number, cancels=True)
 
 
 @router.post("/jobs/{number}/resume")
-def resume(lab: ThisLab, user: Member, number: int, given: Resumption | None = None) -> Job:
+def resume(lab: ThisLab, user: Member, number: int, given: Resumption | None = None) -> JobStatus:
     return control.resume(lab, user, number, given.overrides if given else ())
 
 
 @router.post("/jobs/{number}/move")
-def move(lab: ThisLab, user: Member, number: int, given: Move) -> Job:
+def move(lab: ThisLab, user: Member, number: int, given: Move) -> JobStatus:
     return control.move(lab, user, number, given.position)
