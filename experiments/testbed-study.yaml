@@ -6,13 +6,25 @@ base:
     name: speech-emotion
     data: ~/data/CREMA-D
     model: ser-cnn
-    partition: {kind: iid, stratified: true}    # the study's equal shards; ε is conditional on them
+    spectrogram: {frames: 16, pool: 10}    # this and keep_optimizer are from testbed-tuning.yaml
+    # The study's equal shards, on which ε is conditional. Its seed keeps the tuning off the test clips.
+    partition: {kind: iid, stratified: true, seed: 1}
   devices: [pi3b, pi3b-plus, hummingboard, pi4-4gb, pi4-8gb]
   # The study measured CPU time and memory with Opacus: for those, add --set training.engine=opacus.
-  training: {optimizer: adam, learning_rate: 0.001, batch_size: 128, epochs: 1}
+  training: {optimizer: adam, learning_rate: 0.001, batch_size: 128, epochs: 1, keep_optimizer: true}
   privacy: {noise_multiplier: 1.0, clip_norm: 1.0, delta: 1e-5, accountant: moments}
   strategy: {name: fedavg}
   stop: {rounds: 60}
+  simulation:
+    # The usual profiles give the study's seconds a round at 128 frames, which are 7.9 times the work.
+    # These give the same seconds at 16.
+    profiles:
+      pi3b: &pi3 {epoch_seconds: 4424, compute_jitter: 0.1, round_trip_seconds: 0.175, link_jitter: 0.2,
+                  dropout_probability: 0.05}
+      pi3b-plus: {<<: *pi3, epoch_seconds: 3792, dropout_probability: 0.033}
+      hummingboard: {epoch_seconds: 1659, compute_jitter: 0.05, round_trip_seconds: 0.075, link_jitter: 0.2}
+      pi4-4gb: &pi4 {epoch_seconds: 592.5, compute_jitter: 0.05, round_trip_seconds: 0.025, link_jitter: 0.2}
+      pi4-8gb: {<<: *pi4, epoch_seconds: 513.5}
 grid:
   - {strategy.name: [fedavg], privacy: [null]}
   - {strategy.name: [fedavg], privacy.noise_multiplier: &noise [0.5, 1.0, 1.5, 2.0]}
