@@ -29,7 +29,7 @@ from flowerbed.files import user_cache
 from flowerbed.tasks.registry import build_task
 from flowerbed.training.machine import use_threads
 from flowerbed_server.profiles import DEFAULT_DEVICES, board_profiles
-from flowerbed_server.runs.summary import summarise
+from flowerbed_server.runs.summarising import summarise
 from flowerbed_server.runtimes.sim.effort import model_cost, profile_epochs
 
 DEADLINES = (280, 560, 1120, 2800, 5600)

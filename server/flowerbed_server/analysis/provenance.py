@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from flowerbed_server.events import RunCreated
 from flowerbed_server.runs.labels import epsilon_terms
-from flowerbed_server.runs.summary import run_privacy
+from flowerbed_server.runs.summarising import run_privacy
 from flowerbed_server.runs.tally import DeviceTally, Tally
 from flowerbed_server.runtime_traits import traits_of
 from flowerbed_server.wording import counted, printable, size, some_of

@@ -25,7 +25,7 @@ from flowerbed_server.runs.statistics import (
     chance_ceiling,
     default_target,
 )
-from flowerbed_server.runs.summary import class_warnings, stop_target
+from flowerbed_server.runs.summarising import class_warnings, stop_target
 from flowerbed_server.runs.sweep_record import Analysis, Choice
 
 

@@ -19,7 +19,8 @@ from flowerbed_server.reports.page import write_page, write_report
 from flowerbed_server.runs.model_metadata import privacy_metadata
 from flowerbed_server.runs.sharing import shareable_summary
 from flowerbed_server.runs.store import RunStore, writing
-from flowerbed_server.runs.summary import Summary, summarise
+from flowerbed_server.runs.summarising import summarise
+from flowerbed_server.runs.summary import Summary
 from flowerbed_server.strategies import entry_of
 
 MODEL_FORMAT = "1"

@@ -51,7 +51,8 @@ from flowerbed_server.runs.store import (
     read_events,
     writing,
 )
-from flowerbed_server.runs.summary import Summary, summarise
+from flowerbed_server.runs.summarising import summarise
+from flowerbed_server.runs.summary import Summary
 from flowerbed_server.runs.tally import Tally
 from flowerbed_server.runtime_traits import traits_of
 from flowerbed_server.runtimes.hosting import Hosted, shards_folder

@@ -90,7 +90,7 @@ def _watch_run(folder: Path, looks: Callable[[], Iterator[None]]) -> None:
     from flowerbed_server.cli.views.live import live_view
     from flowerbed_server.runs.caveats import next_step
     from flowerbed_server.runs.store import read_events
-    from flowerbed_server.runs.summary import summarise
+    from flowerbed_server.runs.summarising import summarise
 
     seen, last = 0, next(read_events(folder))
     with live_view() as view:

@@ -25,7 +25,7 @@ from flowerbed_server.events import (
 from flowerbed_server.monitoring.trackers import TRACKERS, Tracker
 from flowerbed_server.runs.labels import epsilon_notes, labels
 from flowerbed_server.runs.statistics import Scoreboard
-from flowerbed_server.runs.summary import summary_of
+from flowerbed_server.runs.summarising import summary_of
 from flowerbed_server.runs.tally import Tally
 from flowerbed_server.wording import printable
 

@@ -12,7 +12,8 @@ from flowerbed_server import events
 from flowerbed_server.events import Event
 from flowerbed_server.runs.measurements import OF_SAMPLE, OF_UPDATE, read
 from flowerbed_server.runs.statistics import CurvePoint, Scoreboard
-from flowerbed_server.runs.summary import Summary, summary_of
+from flowerbed_server.runs.summarising import summary_of
+from flowerbed_server.runs.summary import Summary
 from flowerbed_server.runs.tally import DeviceTally, Tally
 
 Item = TypeVar("Item")

@@ -8,7 +8,8 @@ from flowerbed.inference.prediction import MODEL_NAME
 from flowerbed.tasks.registry import shareable_json
 from flowerbed_server.runs.labels import epsilon_notes
 from flowerbed_server.runs.store import DATABASE, read_events
-from flowerbed_server.runs.summary import RunPrivacy, summarise
+from flowerbed_server.runs.summarising import summarise
+from flowerbed_server.runs.summary import RunPrivacy
 from flowerbed_server.wording import epsilon_text
 
 

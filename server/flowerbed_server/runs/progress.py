@@ -7,7 +7,7 @@ from flowerbed_server.events import DeviceDropped, RunCreated
 from flowerbed_server.runs.caveats import caveat_lines, score_name
 from flowerbed_server.runs.labels import epsilon_terms
 from flowerbed_server.runs.measurements import score_text
-from flowerbed_server.runs.summary import run_privacy, stop_target, summary_of
+from flowerbed_server.runs.summarising import run_privacy, stop_target, summary_of
 from flowerbed_server.runs.tally import DeviceTally, Tally
 from flowerbed_server.wording import (
     clock,

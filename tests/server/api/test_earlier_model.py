@@ -13,7 +13,7 @@ from flowerbed_server.analysis.settings import settings_of
 from flowerbed_server.analysis.study import read_study
 from flowerbed_server.api.earlier_model import reading
 from flowerbed_server.runs.caveats import ending_line
-from flowerbed_server.runs.summary import class_warnings
+from flowerbed_server.runs.summarising import class_warnings
 from tests.support import encoders, points, sim_runs
 from tests.support.readings import write_houses, write_logs, write_rows
 

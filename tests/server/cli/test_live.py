@@ -11,7 +11,7 @@ from flowerbed_server.cli.views.live_table import draw
 from flowerbed_server.cli.views.summary import print_summary
 from flowerbed_server.runs.caveats import ending_line
 from flowerbed_server.runs.progress import fraction_done, waiting_line
-from flowerbed_server.runs.summary import summarise
+from flowerbed_server.runs.summarising import summarise
 from flowerbed_server.runs.tally import Tally
 from flowerbed_server.wording import clock, epsilon_text
 from tests.server.coordinator.test_faults import outage

@@ -5,7 +5,7 @@ import pytest
 from flowerbed.errors import FlowerbedError
 from flowerbed_server.coordinator.model import stored_model
 from flowerbed_server.runs.store import open_store
-from flowerbed_server.runs.summary import summarise
+from flowerbed_server.runs.summarising import summarise
 from tests.support.toy import PRIVATE, Killed, ToyDevices, ToyRuntime, resume, start
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from flowerbed.errors import FlowerbedError
-from flowerbed_server.runs.summary import summarise
+from flowerbed_server.runs.summarising import summarise
 from tests.support.examples import write
 from tests.support.toy import PRIVATE, Killed, ToyDevices, ToyRuntime, resume, start
 

@@ -14,7 +14,7 @@ from flowerbed_server.events import DeviceDropped, Participant
 from flowerbed_server.reports.export import export
 from flowerbed_server.reports.export.tidy import summary_json
 from flowerbed_server.reports.page import write_report
-from flowerbed_server.runs.summary import summarise
+from flowerbed_server.runs.summarising import summarise
 from flowerbed_server.runs.sweep_record import Choice
 from tests.support import histories as made
 from tests.support.studies import changed, scripted, sweep, table

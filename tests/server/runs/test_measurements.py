@@ -9,7 +9,7 @@ from flowerbed_server.monitoring.run_metrics import RunMetrics
 from flowerbed_server.reports.export import export
 from flowerbed_server.reports.page import write_report
 from flowerbed_server.runs.measurements import OF_UPDATE, read
-from flowerbed_server.runs.summary import summarise
+from flowerbed_server.runs.summarising import summarise
 from tests.support import histories as made
 from tests.support.pages import ROOT
 from tests.support.studies import scripted

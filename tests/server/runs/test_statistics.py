@@ -18,7 +18,7 @@ from flowerbed_server.runs.statistics import (
     oscillations,
 )
 from flowerbed_server.runs.store import read_events
-from flowerbed_server.runs.summary import summarise
+from flowerbed_server.runs.summarising import summarise
 from tests.support import studies, toy
 
 

@@ -7,7 +7,8 @@ from flowerbed.privacy.releases import Release
 from flowerbed.protocol.measures import Reason, Resources
 from flowerbed_server.events import Participant, ResourcesSampled, RunResumed
 from flowerbed_server.runs.labels import highest_epsilon, labels, unconfirmed_note
-from flowerbed_server.runs.summary import Summary, summarise
+from flowerbed_server.runs.summarising import summarise
+from flowerbed_server.runs.summary import Summary
 from flowerbed_server.runs.tally import Tally
 from flowerbed_server.wording import epsilon_text
 from tests.support import histories as made

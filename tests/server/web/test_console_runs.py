@@ -17,7 +17,7 @@ from flowerbed_server.api import run_app
 from flowerbed_server.runs.history import DeviceHistory
 from flowerbed_server.runs.measurements import REAL
 from flowerbed_server.runs.store import AMENDED, create_store, open_store, read_events
-from flowerbed_server.runs.summary import summarise
+from flowerbed_server.runs.summarising import summarise
 from flowerbed_server.unattended.active_runs import marked_active
 from flowerbed_server.web.app import create_app
 from flowerbed_server.web.archive import catalogue, following

@@ -33,7 +33,7 @@ from flowerbed_server.runs.store import (
     create_store,
     writing,
 )
-from flowerbed_server.runs.summary import summarise
+from flowerbed_server.runs.summarising import summarise
 from flowerbed_server.runtimes.app_grid import AppGrid, ObservedGrid
 from flowerbed_server.runtimes.sim.app_grid import VirtualAppGrid
 from flowerbed_server.runtimes.streams import StreamRuntime

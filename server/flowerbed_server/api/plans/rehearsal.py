@@ -15,7 +15,8 @@ from flowerbed_server.coordinator.loop import Coordinator
 from flowerbed_server.coordinator.model import begin_run
 from flowerbed_server.events import DeviceDropped, Event, RunCreated, TrainingAssigned
 from flowerbed_server.runs.store import RunStore
-from flowerbed_server.runs.summary import Summary, summarise
+from flowerbed_server.runs.summarising import summarise
+from flowerbed_server.runs.summary import Summary
 from flowerbed_server.runtimes.sim.stand_ins import MODEL, StandIn, StandIns
 from flowerbed_server.runtimes.sim.virtual import VirtualRuntime
 from flowerbed_server.strategies import strategy_of

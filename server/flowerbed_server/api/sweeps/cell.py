@@ -16,7 +16,8 @@ from flowerbed_server.api.sweeps.sweep import with_default_stratified
 from flowerbed_server.runs.caveats import caveat_lines, figures_line
 from flowerbed_server.runs.labels import VALIDATION
 from flowerbed_server.runs.store import DATABASE, NeverBeganError, holds_app, read_events
-from flowerbed_server.runs.summary import Summary, summarise
+from flowerbed_server.runs.summarising import summarise
+from flowerbed_server.runs.summary import Summary
 from flowerbed_server.runtime_traits import traits_of
 from flowerbed_server.wording import some_of
 

@@ -11,7 +11,8 @@ from flowerbed.experiment.settings import Experiment, Split
 from flowerbed.tasks.table.options import AFTER_READING, OPTIONS
 from flowerbed_server.runs.measurements import score_text
 from flowerbed_server.runs.store import read_events
-from flowerbed_server.runs.summary import Summary, summarise
+from flowerbed_server.runs.summarising import summarise
+from flowerbed_server.runs.summary import Summary
 from flowerbed_server.runs.sweep_record import Cell, Choice, Stage, SweepRecord
 from flowerbed_server.wording import printable
 

@@ -19,7 +19,7 @@ from flowerbed_server.api.sweeps.cell import run_cell
 from flowerbed_server.api.sweeps.selection import choice_line
 from flowerbed_server.fleet.budgets.placements import place_records
 from flowerbed_server.narration import Narrator
-from flowerbed_server.runs.summary import summarise
+from flowerbed_server.runs.summarising import summarise
 from flowerbed_server.runs.sweep_record import SweepRecord, read_record
 from tests.support import histories as made
 from tests.support.command import flowerbed

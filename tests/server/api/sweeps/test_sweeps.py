@@ -16,7 +16,7 @@ from flowerbed_server.api.sweeps.cell import flags_of, run_cell
 from flowerbed_server.api.sweeps.folder import open_folder
 from flowerbed_server.api.sweeps.jobs import CellJob, CellResult
 from flowerbed_server.api.sweeps.runner import SweepRunner
-from flowerbed_server.runs.summary import summarise
+from flowerbed_server.runs.summarising import summarise
 from flowerbed_server.runs.sweep_record import SweepRecord, read_record
 from tests.support.command import flowerbed
 from tests.support.histories import dropped, opening, received
