@@ -112,6 +112,7 @@ class PartitionSettings(Value):
     hold_out: Literal["records", "speakers"] = "records"
     test_speakers: Speakers | None = None  # in place of test_fraction
     validation_speakers: Speakers | None = None  # in place of validation_fraction
+    device_speakers: Speakers | None = None  # one for each device, in their order
 
     @model_validator(mode="after")
     def _fits_its_kind(self) -> Self:
@@ -135,7 +136,17 @@ class PartitionSettings(Value):
             raise ValueError("give validation_speakers or validation_fraction, not both")
         if both := set(self.test_speakers or ()) & set(self.validation_speakers or ()):
             raise ValueError(f"{min(both)!r} is a test speaker and a validation speaker; keep one")
+        if placed := self.device_speakers:
+            if not self.by_speaker:
+                raise ValueError("device_speakers needs 'kind: natural'; set that, or remove it")
+            held = (*(self.test_speakers or ()), *(self.validation_speakers or ()))
+            if len(set(placed)) < len(placed) or not set(placed).isdisjoint(held):
+                raise ValueError("name each of device_speakers once, and hold none of them out")
         return self
+
+    @property
+    def device_of_speaker(self) -> dict[str | None, int]:
+        return {name: device for device, name in enumerate(self.device_speakers or ())}
 
     @property
     def by_speaker(self) -> bool:

@@ -9,7 +9,7 @@ from flowerbed.data.partition.independent import assign_independently
 from flowerbed.data.partition.stratified import assign_stratified
 from flowerbed.data.records import Catalogue
 from flowerbed.data.shards import MAX_SHARD_RECORDS, Origin, Shard
-from flowerbed.errors import InputError
+from flowerbed.errors import InputError, suggest
 from flowerbed.experiment.settings import PartitionSettings, Split
 from flowerbed.privacy.conditions import EpsilonCondition
 
@@ -25,7 +25,8 @@ TOO_SPARSE = EpsilonCondition(
     description="the partition: drawing each record's place leaves a device or a held-out split "
     "empty, or nearly so, and a stratified partition is used whenever one is empty",
     setting="devices",
-    remedy="Use fewer devices, more data, a more even task.partition or another seed.",
+    remedy="Use fewer devices, more data, a more even task.partition or another seed. For one site "
+    "or speaker on each device, name them in task.partition.device_speakers.",
 )
 
 
@@ -57,6 +58,8 @@ def make_partition(
     held = held_out(catalogue, settings, split)
     if settings.by_speaker:
         _check_speakers(catalogue)
+    if settings.device_speakers:
+        _check_device_speakers(catalogue, settings.device_speakers, devices, held)
 
     is_drawn_by_record = (held.test or held.validation) and not held.by_speaker
     blocks = Blocks(catalogue) if catalogue.overlap and is_drawn_by_record else None
@@ -96,4 +99,21 @@ def _check_speakers(catalogue: Catalogue) -> None:
             f"The speaker, writer or role of {'a row' if record.span else record.path} is "
             "unknown. Use speaker/class/ folders, task.pattern, task.manifest or a 'user' column, "
             "or set task.partition.kind to iid."
+        )
+
+
+def _check_device_speakers(
+    catalogue: Catalogue, names: Sequence[str], devices: int, held: HeldOut
+) -> None:
+    key = "task.partition.device_speakers"
+    if len(names) != devices:
+        raise InputError(f"{key} has {len(names):,} names for {devices:,} devices. Give one each.")
+    speakers = {str(record.group) for record in catalogue.records}
+    if absent := next((name for name in names if name not in speakers), None):
+        hint = suggest(absent, sorted(speakers))
+        raise InputError(f"{key}: the data has no speaker {absent!r}. {hint}")
+    if others := speakers.difference(names, held.named):
+        raise InputError(
+            f"{key} leaves out {min(others)!r}. Add it with a device, or name it in "
+            "task.partition.test_speakers."
         )

@@ -22,13 +22,14 @@ def assign_independently(
     bounds = [list(accumulate(row)) for row in _weights(classes, devices, settings, seed)]
     kept = _kept_shares(classes, settings, seed)
     side_of = _side_rule(catalogue, held, seed)
+    placed = settings.device_of_speaker
     assigned = [Sides() for _ in range(devices)]
 
     def assign(record: Record, side: Side) -> None:
         name = record.group if settings.by_speaker and record.group else catalogue.key_of(record)
         row = bounds[record.label]
         device = bisect(row, uniform(seed, "device", name) * row[-1], hi=devices - 1)
-        assigned[device][side].append(record)
+        assigned[placed.get(record.group, device)][side].append(record)
 
     for record in by_class(catalogue.records, seed, "split"):
         # Its speaker is that of one of its copies, and would change if that copy were removed.

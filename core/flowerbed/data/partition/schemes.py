@@ -137,6 +137,13 @@ def _natural(given: SchemeInput) -> Buckets:
     groups = defaultdict(list)
     for record in given.records:
         groups[record.group].append(record)
+    if names := given.settings.device_speakers:
+        if small := next((name for name in names if len(groups[name]) < given.fewest), None):
+            raise InputError(
+                f"task.partition.device_speakers: {small!r} has too few records to train on and "
+                "to hold out, or is held out whole. Add data, or hold out records."
+            )
+        return [groups[name] for name in names]
     buckets: Buckets = [[] for _ in range(given.devices)]
     sizes = [(0, device) for device in range(given.devices)]
     # Groups too small to be a shard go last, where they fill the smallest shards up.

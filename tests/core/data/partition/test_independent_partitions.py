@@ -12,6 +12,7 @@ from scipy.stats import chisquare
 
 from flowerbed.data.partition.assignment import STRATIFIED, TOO_SPARSE, make_partition
 from flowerbed.data.subsets import take_subset
+from flowerbed.errors import InputError
 from flowerbed.experiment.settings import PartitionSettings, SubsetSettings
 from tests.support.clips import catalogue_of, hum, no_progress, speech_task, write_clip
 from tests.support.data_sets import surveyed, write
@@ -184,3 +185,39 @@ def test_a_text_that_two_writers_share_does_not_follow_either(tmp_path):
     by_digest = {"name": lambda record: record.digest}
     assert len(places(catalogue, {"kind": "natural"}, **by_digest)[0]) == 59
     assert len(places(catalogue, {"kind": "iid"}, **by_digest)[0]) == 60
+
+
+@pytest.mark.parametrize("stratified", [False, True])
+@pytest.mark.parametrize("seed", range(4))
+def test_named_speakers_get_a_device_each_whatever_the_seed(seed, stratified):
+    catalogue = data(60, speakers=5)
+    *names, unseen = sorted({record.group for record in catalogue.records}, reverse=True)
+    partition = {"kind": "natural", "stratified": stratified}
+    for given_names in (
+        {"device_speakers": [*names, unseen]},
+        {"device_speakers": names, "test_speakers": [unseen]},
+    ):
+        order = given_names["device_speakers"]
+        options = {"seed": seed, "devices": len(order)}
+        found, conditions = places(catalogue, partition | given_names, **options)
+        assert conditions == (STRATIFIED,) * stratified
+        for record in catalogue.records:
+            device, side = found[record.path]
+            assert order[device] == record.group if record.group in order else side == "test"
+        assert stratified or disturbed(catalogue, partition | given_names, **options) == 0
+
+
+def test_named_speakers_must_match_the_devices_and_the_data():
+    catalogue = data(60, speakers=3)
+    first, second, third = sorted({record.group for record in catalogue.records})
+    for names, devices, words in (
+        ([first, second], 3, "2 names for 3 devices"),
+        ([first, second], 2, f"leaves out '{third}'"),
+        ([first, second, "Bern"], 3, "no speaker 'Bern'"),
+    ):
+        with pytest.raises(InputError, match=words):
+            places(catalogue, {"kind": "natural", "device_speakers": names}, devices=devices)
+    with pytest.raises(ValueError, match="kind: natural"):
+        PartitionSettings(device_speakers=[first])
+    with pytest.raises(ValueError, match="once"):
+        PartitionSettings(kind="natural", device_speakers=[first, first])
