@@ -10,6 +10,7 @@ from flowerbed.data.listing import list_files
 from flowerbed.data.records import Problem, Progress, Record
 from flowerbed.errors import InputError
 from flowerbed.experiment.settings import Experiment, Split
+from flowerbed.privacy.conditions import EpsilonCondition
 from flowerbed.tasks.audio.clips import SUFFIXES as AUDIO_SUFFIXES
 from flowerbed.tasks.image import pixels
 from flowerbed.tasks.registry import build_task
@@ -39,6 +40,7 @@ class Overview(Value):
     problems: tuple[Problem, ...]
     devices: dict[str, RecordCounts]  # their `test` is the split that is scored
     evaluation_split: Split
+    conditions: tuple[EpsilonCondition, ...]  # of its ε; none without privacy
 
 
 def overview(experiment: Experiment, devices: Sequence[str], progress: Progress) -> Overview:
@@ -64,6 +66,7 @@ def overview(experiment: Experiment, devices: Sequence[str], progress: Progress)
         problems=catalogue.problems,
         devices={name: share(s.train, s.test) for name, s in data.shards.items()},
         evaluation_split=experiment.evaluation_split,
+        conditions=data.conditions if experiment.privacy else (),
     )
 
 

@@ -158,6 +158,14 @@ def test_inspect_recognises_tables_and_logs(data, capsys):
     assert "sensor: 180 records" in capsys.readouterr().out
 
 
+def test_inspect_names_the_features_and_what_an_epsilon_would_depend_on(data, capsys):
+    assert flowerbed("data", "inspect", data["table"]) == 0
+    printed = capsys.readouterr().out
+    assert "Features: area, damp, price\n" in printed and "conditional" not in printed
+    assert flowerbed("data", "inspect", data["table"], "--set=privacy.budget=1") == 0
+    assert "ε is conditional on the list of classes" in capsys.readouterr().out
+
+
 def test_the_air_quality_file_is_read_whole():
     found = Read(real_data("air-quality"), target_column="C6H6(GT)", missing=[-200])
     assert found.values().shape == (9357 - 366, 1, 13)

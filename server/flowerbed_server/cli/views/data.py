@@ -10,6 +10,7 @@ if TYPE_CHECKING:
 
 
 _CLASSES_SHOWN = 20
+_FEATURES_SHOWN = 40
 _PROBLEMS_SHOWN = 20
 _MIX_SHOWN = 3
 
@@ -24,6 +25,10 @@ def overview_lines(found: Overview) -> Iterator[str]:
     shape = " × ".join(map(str, found.input_shape))
     classes = f"{len(found.classes)} classes" if len(found.classes) > 1 else "No classes"
     yield f"{classes}; inputs of {shape}{groups}"
+    if features := found.task.get("feature_columns"):
+        features = features if isinstance(features, list) else [features]
+        yield f"Features: {', '.join(map(str, features[:_FEATURES_SHOWN]))}"
+        yield from _more(len(features) - _FEATURES_SHOWN)
     rows = list(zip(found.classes, found.whole.train, found.whole.test, strict=True))
     yield from ("", f"{'Class':24} {'Records':>9} {'Test':>9}")
     yield from (f"{name:24} {held:9,} {tested:9,}" for name, held, tested in rows[:_CLASSES_SHOWN])
@@ -39,6 +44,10 @@ def overview_lines(found: Overview) -> Iterator[str]:
         held = sorted((-n, name) for n, name in zip(share.train, found.classes, strict=True) if n)
         mix = ", ".join(f"{name} {-count / total:.0%}" for count, name in held[:_MIX_SHOWN])
         yield f"{device:15} {total:7,} {sum(share.test):6,} {len(held):7}  {mix}"
+    if found.conditions:
+        yield ""
+    for condition in found.conditions:
+        yield f"ε is conditional on {condition.description}. {condition.remedy}"
 
 
 def _more(count: int) -> list[str]:
