@@ -23,7 +23,7 @@ MAX_VALUES = 50_000  # with aliases expanded
 _TAG = "tag:yaml.org,2002:"
 # Where YAML would make False of the class `no`, and 1 of the folder `01`.
 _HOLDS_NAMES = re.compile(
-    r"name|folds|(?:base\.|grid\.)?task\.(?:data|classes|partition\.(?:test|validation)_speakers)"
+    r"name|folds|(?:base\.|grid\.)?task\.(?:data|classes|categories\..+|partition\.\w+_speakers)"
 )
 _SWITCH = re.compile("yes|Yes|YES|no|No|NO|on|On|ON|off|Off|OFF")
 

@@ -67,6 +67,12 @@ def test_names_stay_as_written_where_yaml_would_see_switches_or_numbers(load):
     assert load(TEXT, "task.classes=[on, off]").task.options["classes"] == ["on", "off"]
 
 
+def test_a_tables_categories_stay_as_written(load):
+    task = "{name: table, label_column: a, categories: {smoker: [Yes, No], ward: [01, 1.50]}}"
+    options = load(f"task: {task}\nstop: {{rounds: 1}}").task.options
+    assert options["categories"] == {"smoker": ["Yes", "No"], "ward": ["01", "1.50"]}
+
+
 def test_values_have_the_types_that_users_mean_and_keep_them_when_written():
     read = parse_yaml("[no, On, 'no', 1e-5, 010, 1_000, 1:30, 2027-01-04, =]", "a")
     assert read == [False, True, "no", 1e-5, 10, 1000, "1:30", "2027-01-04", "="]
