@@ -66,6 +66,13 @@ def test_a_regression_predicts_each_row_of_a_table_in_the_targets_units(data, tm
     assert [each.values["price"] for each in found] == pytest.approx([3e5, 3.8e5], abs=2e4)
 
 
+def test_a_table_to_predict_in_another_encoding_is_refused_with_the_flag(data, tmp_path):
+    task = build_task(partitioned(experiment(data, PRICES | KNOWN)).experiment.task)
+    (file := tmp_path / "new.csv").write_text("town,damp,area,who\nb,0.02,900,Zoë\n", "cp1252")
+    with pytest.raises(InputError, match="with --encoding"):
+        list(task.rows_to_predict(file))
+
+
 @pytest.mark.parametrize("task", [PRICES, KINDS | {"model": "linear"}, SWINGS])
 def test_the_one_pass_engine_serves_the_models(data, task):
     built = build_task(partitioned(experiment(data, task)).experiment.task)

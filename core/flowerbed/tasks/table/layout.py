@@ -68,9 +68,11 @@ class Sheet:
 
 
 @contextmanager
-def open_sheet(file: Path, options: TableOptions, columns: Sequence[str | int]) -> Iterator[Sheet]:
-    """The table must have `columns`."""
-    with open_text(file, options.encoding, option="task.encoding") as opened:
+def open_sheet(
+    file: Path, options: TableOptions, columns: Sequence[str | int], option: str = "task.encoding"
+) -> Iterator[Sheet]:
+    """The table must have `columns`. `option` is the key or flag that sets its encoding."""
+    with open_text(file, options.encoding, option=option) as opened:
         samples = {
             delimiter: [
                 row[:2] for row in islice(read_rows(file, opened, delimiter), HEADER_WITHIN_ROWS)

@@ -32,7 +32,7 @@ def read_table(file: Path, options: TableOptions) -> Iterator[ParsedRow]:
 
 def read_features(file: Path, options: TableOptions) -> Iterator[ParsedRow]:
     """Read a table that may lack the columns of labels, targets and groups."""
-    with open_sheet(file, options, options.features) as sheet:
+    with open_sheet(file, options, options.features, "--encoding") as sheet:
         group = options.group_column
         unused = dict.fromkeys(("label_column", "target_column", "index_column"))
         unused["group_column"] = group if group and sheet.has(group) else None
