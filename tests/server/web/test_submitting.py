@@ -222,6 +222,27 @@ def test_every_shipped_experiment_passes_for_a_member(small, tmp_path, monkeypat
     screen.overrides(["strategy=flwr.serverapp.strategy:FedAdam", "stop.time=1.5h"], tmp_path)
 
 
+def test_a_member_names_plots_and_compares_the_conditions_of_a_sweep(small):
+    study = """
+        base: e.yaml
+        grid: {training.batch_size: [8, 16]}
+        analysis:
+          names: {training.batch_size=8: "Small (b = 8)"}
+          plots: {Batches: ["Small (b = 8)", training.batch_size=16]}
+          compare: [[training.batch_size=8, training.batch_size=16]]
+    """
+    answer = submit(
+        small, "ana", file="s.yaml", files={"s.yaml": study, "e.yaml": small.experiment}
+    )
+    assert answer.status_code == 201 and not answer.json()["code"], answer.text
+
+
+@pytest.mark.parametrize("slip", ["training.learning_rate=0,01", "stop.rounds=70%"])
+def test_a_mistyped_number_is_not_taken_for_code(small, slip):
+    answer = submit(small, "ana", text=small.experiment, overrides=[slip])
+    assert answer.status_code == 400 and slip.partition("=")[0] in answer.text, answer.text
+
+
 def test_a_member_starts_from_the_labs_runs_and_no_others(small, tmp_path):
     screen = Screen(small.lab, users.find_user(small.lab, "ana"), tmp_path / "uploads")
     screen.overrides([f"start_from={small.lab.runs}/last-week"], tmp_path)

@@ -25,13 +25,14 @@ from flowerbed_server.web.users import User
 MAX_LOCAL_DEVICES = 32  # each is two processes on the lab's computer
 MANIFEST_KEYS = ("task.manifest", "task.manifest.file")
 
-_PLAIN_WORD = re.compile(r"([\w +-]|(?<=\d)[.:]|\.(?=\d))*")
+_PLAIN_WORD = re.compile(r"([\w +-]|(?<=\d)[.:,%]|\.(?=\d))*")
 _FLOWER_STRATEGY = re.compile(r"flwr\.serverapp\.strategy:\w+")
 _CODE_KEY = re.compile(r"(.*\.)?(code|requirements)")
 _FREE_TEXT_KEY = re.compile(
     r"""name | devices | folds | select\.within | strategy\.personal_layers
     | task\.((classes|categories)(\..*)? | pattern | missing | delimiter | decimal | \w+_columns?)
-    | task\.manifest\.(path|label|group|split) | task\.partition\.(test|validation)_speakers
+    | task\.manifest\.(path|label|group|split) | task\.partition\.\w+_speakers
+    | analysis\.(compare | (names|plots)\..+)
     | faults\.(scheduled\.device|random\.devices)
     | simulation\.(pace_changes\.device | profiles\..+\.(board|engine))""",
     re.VERBOSE,
