@@ -98,6 +98,15 @@ def test_a_mistake_in_an_example_is_named_and_nothing_is_queued(day):
     assert not active_jobs(Lab(day.root))
 
 
+def test_a_sweep_that_is_opened_with_its_base_is_the_file_to_run(day):
+    (day.files / "study.yaml").write_text("# Two seeds.\nbase: short.yaml\nseeds: 2\n", "utf-16")
+    day.page.goto("/new")
+    day.page.locator("#files").set_input_files([day.files / "short.yaml", day.files / "study.yaml"])
+    expect(day.page.locator("#text")).not_to_have_value(re.compile("name: demo"))
+    assert "seeds: 2" in day.page.locator("#text").input_value()
+    assert day.page.locator("#file").input_value() == "study.yaml"
+
+
 def test_a_file_is_planned_and_queued_and_its_run_spends_the_planned_epsilon(day):
     page = day.page
     open_files(day, "short.yaml")

@@ -21,10 +21,14 @@ function showExample() {
   byId("text").value = byId("example").selectedOptions[0].dataset.text;
 }
 
-async function showFile() {
-  const bytes = new Uint8Array(await chosen.get(byId("file").value).arrayBuffer());
+async function textOf(path) {
+  const bytes = new Uint8Array(await chosen.get(path).arrayBuffer());
   const encoding = { 255: "utf-16le", 254: "utf-16be" }[bytes[0]] ?? "utf-8";
-  byId("text").value = new TextDecoder(encoding).decode(bytes);
+  return new TextDecoder(encoding).decode(bytes);
+}
+
+async function showFile() {
+  byId("text").value = await textOf(byId("file").value);
   isEdited = false;
 }
 
@@ -40,6 +44,11 @@ async function openFiles(input) {
   chosen = files;
   byId("example").value = "";
   byId("file").replaceChildren(...runnable.map((path) => new Option(path)));
+  if (!input.webkitdirectory) {
+    // Whoever picks a sweep and its base means to run the sweep.
+    const texts = await Promise.all(runnable.map(textOf));
+    byId("file").selectedIndex = Math.max(0, texts.findIndex((text) => /^base\s*:/m.test(text)));
+  }
   byId("sent").textContent = files.size > 1 ? `All ${files.size} files are sent with it.` : "";
   byId("choosing").hidden = false;
   await showFile();
