@@ -101,6 +101,14 @@ def test_the_commands_work_with_no_service(small, capsys):
     assert capsys.readouterr().out.endswith("No folder is listed.\n")
 
 
+def test_a_log_is_shown_without_its_colour_codes(small):
+    job = small.queued("ana")
+    job.folder(small.lab).mkdir(parents=True, exist_ok=True)
+    (job.folder(small.lab) / "console.log").write_text("\x1b[92mINFO \x1b[0m: [ROUND 1/3]")
+    for path in (f"/api/v1/jobs/{job.id}/log", f"/queue/{job.id}"):
+        assert "INFO : [ROUND 1/3]" in small.client("ana").get(path).text
+
+
 def test_the_list_leaves_a_long_ending_to_the_log(small, capsys):
     with jobs.changing(small.lab, small.queued("ana").id) as change:
         change.end("finished", f"Reached stop.rounds (3). Highest ε 1.5. {'A condition. ' * 20}")

@@ -2,6 +2,7 @@
 
 from typing import Annotated
 
+import click
 from fastapi import APIRouter, Query
 from fastapi.responses import PlainTextResponse
 from pydantic import Field
@@ -65,7 +66,7 @@ def show_log(lab: ThisLab, user: Member, number: int) -> str:
         return ""
     with file.open("rb") as log:
         log.seek(max(0, file.stat().st_size - LOG_BYTES))
-        return log.read(LOG_BYTES).decode(errors="replace")
+        return click.unstyle(log.read(LOG_BYTES).decode(errors="replace"))  # Flower adds colours
 
 
 @router.post("/jobs/{number}/stop")
