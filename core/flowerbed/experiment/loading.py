@@ -187,6 +187,8 @@ def parse_override(override: str) -> tuple[str, object]:
     parts = [part.strip() for part in dotted.split(".")]
     if not equals or not all(parts):
         raise InputError(f"--set {override[:100]!r} should look like training.batch_size=64.")
+    if ".".join(parts) in _TEXT_KEYS:
+        text = text.lstrip()  # or ' /data' would be a relative path
     is_text = ".".join(parts) in _TEXT_KEYS and text != "null"
     is_text |= parts == ["task", "pattern"] and "(?P<" in text and text[0] not in "'\""
     value = text if is_text else parse_yaml(text, f"--set {dotted}", ".".join(parts))

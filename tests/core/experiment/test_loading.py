@@ -98,6 +98,11 @@ def test_a_file_of_profiles_means_the_same_as_windows_saves_it(load, tmp_path):
     assert clean == other
 
 
+def test_spaces_around_the_equals_sign_of_an_override_mean_nothing(load, tmp_path):
+    spaced = load(TEXT, f"task.data = {tmp_path}", "name = mine", "seed = 3")
+    assert spaced == load(TEXT, f"task.data={tmp_path}", "name=mine", "seed=3")
+
+
 def test_overrides_set_add_and_remove(load):
     experiment = load(
         TEXT, "privacy=null", "strategy=fedasync", "strategy.alpha=0.6", "devices=pi3b,pi3b"
