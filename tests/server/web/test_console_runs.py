@@ -241,6 +241,15 @@ def test_a_flower_app_is_a_run_that_claims_no_epsilon(lab, tmp_path):
     assert "app.run_config.note" in page(browser, f"/compare?run={app['key']}&run={old['key']}")
 
 
+def test_an_apps_scores_by_device_are_not_called_held_out(lab, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # where the app saves its model
+    run_app(ROOT / "examples/numpy-app", out=lab.runs / "app", on="sim")
+    browser = client(lab)
+    text = page(browser, f"/runs/{listed(browser)['app']['key']}")
+    assert "Squared-error by device" in text
+    assert "held-out" not in text
+
+
 def test_a_flat_curve_has_a_flat_sparkline():
     heights = re.findall(r" (\d+)", charts.sparkline([(0, 0, 0.2500), (1, 1, 0.2501)]))
     assert [abs(int(height) - charts.SIZE / 2) < 5 for height in heights] == [True, True]

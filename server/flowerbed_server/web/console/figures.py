@@ -72,6 +72,8 @@ def device_charts(history: History) -> Iterator[Chart]:
         note, budget = measurement.meaning, None
         if is_epsilon and summary.privacy:
             note, budget = f"{labels.epsilon_terms(summary.privacy)}.", summary.privacy.budget
+        if key == "score" and summary.is_app:
+            note = "As the app reported it."
         if key == "train_seconds" and traits_of(summary.runtime).virtual_time:
             note += " Simulated."
         chart = charts.line_chart(
