@@ -106,7 +106,7 @@ class Nights:
         board.path("/var/lib/flowerbed").mkdir()
         board.path("/var/lib/flowerbed/split.key").write_bytes(split_key)
         done = lab.flowerbed("fleet", "replace", "keeper")
-        assert f" of {CAP:g} (δ = 1e-05, rdp)" in done.stdout
+        assert f" of {CAP:g} (δ = 1e-05, Rényi filter)" in done.stdout
         assert "Its old card had the model of first" in done.stdout
         assert agent_property(board, "SubState") == "running"
         assert [ledger_steps(board, run) for run in runs] == spent

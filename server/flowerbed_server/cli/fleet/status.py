@@ -49,7 +49,7 @@ def _lifetime_epsilon(status: BoardStatus) -> str | None:
         return None
     text = "-" if status.lifetime_epsilon is None else epsilon_text(status.lifetime_epsilon)
     text += f" of {status.cap.epsilon:g}" if status.cap else ", no cap"
-    text += f" (δ = {status.lifetime_delta:g}, rdp)"
+    text += f" (δ = {status.lifetime_delta:g}, {'Rényi filter' if status.cap else 'rdp'})"
     if isinstance(status.cap, OwnDataCap):
         text += " on its own data"
     if status.unprotected_runs:

@@ -102,7 +102,7 @@ def _restoring(board: Board, backup: LedgerBackup) -> str:
     note = f"The workspace's backup restores its privacy ledger to {steps} in {runs}"
     if cap := board.cap:
         spent = epsilon_text(backup.lifetime_epsilon(cap))
-        note += f", a lifetime ε of {spent} of {cap.epsilon:g} (δ = {cap.delta:g}, rdp)"
+        note += f", a lifetime ε of {spent} of {cap.epsilon:g} (δ = {cap.delta:g}, Rényi filter)"
         note += " per record, trusting the board"
     return f"{note}."
 

@@ -57,6 +57,7 @@ def test_a_new_card_gets_all_that_the_old_one_may_have_spent(workspace, serving,
     spend(workspace, 60, confirmed=False)
     admission = admit_board(workspace, BOARD, Installed(), Permissions(replace=True))
     assert "60 steps in 1 run, a lifetime ε of" in admission.notes[0]
+    assert "Rényi filter)" in admission.notes[0]
     ledger = Ledger(tmp_path / "ledger", CAP)
     ledger.charge("run", UPDATE, budget=None, accountant="rdp")  # as if cut off halfway
     assert restore(tmp_path / "ledger", admission.charges) == 54
