@@ -13,6 +13,7 @@ from flowerbed_server.monitoring.home import (
     Stack,
     dashboard_uid,
 )
+from flowerbed_server.monitoring.targets import listed_names
 from flowerbed_server.monitoring.web import NoAnswerError, get_json
 
 _START_IT = "Start it with 'flowerbed monitor up'."
@@ -33,14 +34,15 @@ def check_monitor() -> list[MonitorCheck]:
     stack = home.read_stack()
     if not (stack.prometheus and stack.is_up(stack.prometheus)):
         return [_result("program", "Prometheus", f"not running. {_START_IT}")]
+    boards = listed_names(home.boards) if stack.inventory else set()
     return [
-        *_check_prometheus(stack.prometheus),
+        *_check_prometheus(stack.prometheus, boards),
         *_check_follower(home, stack),
         *_check_grafana(home, stack.grafana),
     ]
 
 
-def _check_prometheus(prometheus: Service) -> Iterator[MonitorCheck]:
+def _check_prometheus(prometheus: Service, boards: set[str]) -> Iterator[MonitorCheck]:
     try:
         targets = get_json(prometheus.port, "/api/v1/targets?state=active")["data"]["activeTargets"]
         alerts = get_json(prometheus.port, "/api/v1/alerts")["data"]["alerts"]
@@ -56,6 +58,9 @@ def _check_prometheus(prometheus: Service) -> Iterator[MonitorCheck]:
             state="ok" if health == "up" else "failed" if health == "down" else "waiting",
             detail=target["lastError"] or target["scrapeUrl"],
         )
+    # Prometheus takes some seconds to read its targets, and until then lists none.
+    for name in sorted(boards - {target["labels"]["instance"] for target in targets}):
+        yield MonitorCheck(kind="target", name=name, state="waiting", detail="not scraped yet")
     for alert in alerts:
         if alert["state"] == "firing":
             name, summary = alert["labels"]["alertname"], alert["annotations"]["summary"]

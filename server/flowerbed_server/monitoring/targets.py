@@ -27,6 +27,14 @@ def run_targets(run_id: str, server: str, agents: Mapping[str, str]) -> bytes:
     return _encoded([_target(server, role="server", instance="server", run=run_id), *hosted])
 
 
+def listed_names(file: Path) -> set[str]:
+    """Return the names of the targets in a file, or none if it is missing or damaged."""
+    try:
+        return {target["labels"]["instance"] for target in json.loads(file.read_bytes())}
+    except (FileNotFoundError, json.JSONDecodeError):
+        return set()
+
+
 def registered(folder: Path, targets: bytes) -> AbstractContextManager[None]:
     """List the targets in `folder` for as long as this process lives."""
     folder.mkdir(parents=True, exist_ok=True)

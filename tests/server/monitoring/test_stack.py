@@ -87,6 +87,7 @@ def test_boards_are_scraped_over_tls_and_follow_the_inventory(path, home, tmp_pa
     with closing(one), closing(two):
         write_inventory(inventory, a=one.start())
         assert str(inventory) in command("up", *ANY_PORTS)
+        assert targets() in ({"a": "waiting"}, {"a": "ok"})
         eventually(lambda: targets() == {"a": "ok"})
         port = home.read_stack().prometheus.port
         assert eventually(lambda: query(port, 'flowerbed_agent_resident_bytes{device="a"}'))
