@@ -17,6 +17,14 @@ def epsilon_text(epsilon: float, decimals: int = 2) -> str:
     return f"{math.ceil(round(epsilon * 10**decimals, 9)) / 10**decimals:.{decimals}f}"
 
 
+def cap_share_text(share: float, *, left: bool = False) -> str:
+    """Round a share of a cap up, or down if it is what is left, so as never to promise room."""
+    if not math.isfinite(share):
+        return "∞"
+    thousandths = (math.floor if left else math.ceil)(round(share * 1000, 6))
+    return f"{thousandths / 1000:,.1%}"
+
+
 def percent(share: float | None) -> str:
     return ABSENT if share is None else f"{share:.1%}"
 

@@ -11,7 +11,7 @@ import typer
 from flowerbed_server.cli.shared.boards import FleetOptions, Limit, print_for
 from flowerbed_server.cli.shared.options import AsJson, Inventory, aside
 from flowerbed_server.cli.views.tables import print_table
-from flowerbed_server.wording import counted, epsilon_text, printable
+from flowerbed_server.wording import cap_share_text, counted, epsilon_text, printable
 
 if TYPE_CHECKING:
     from flowerbed_server.fleet.operations.budgets import BoardBudget, RunSpending
@@ -109,4 +109,4 @@ def _run_cells(budget: BoardBudget, run: RunSpending) -> list[str]:
 
 
 def _share(share: float | None) -> str:
-    return "-" if share is None else f"{math.ceil(round(share * 1000, 6)) / 10:.1f}%"
+    return "-" if share is None else cap_share_text(share)

@@ -13,6 +13,7 @@ from flowerbed_server.cli.views.tables import plain_table
 from flowerbed_server.runs.labels import condition_notes, epsilon_terms
 from flowerbed_server.wording import (
     ABSENT,
+    cap_share_text,
     counted,
     duration,
     epsilon_text,
@@ -108,7 +109,8 @@ def _print_caps(caps: CapCheck) -> None:
             f"{each.cap.epsilon:g}",
             f"{each.cap.delta:g}",
             *map(epsilon_text, (each.epsilon_before, each.epsilon_after)),
-            *(f"{share:,.1%}" for share in (each.left_share, each.needed_share)),
+            cap_share_text(each.left_share, left=True),
+            cap_share_text(each.needed_share),
         ]
         for each in sorted(caps.boards, key=lambda each: not each.stops)
     ]

@@ -14,6 +14,7 @@ from flowerbed_server.api.places import Fleet
 from flowerbed_server.api.plans.cap_forecast import QueuedWork
 from flowerbed_server.api.plans.planning import Planner
 from flowerbed_server.api.sweeps.runner import SweepRunner
+from flowerbed_server.cli.views.plans import print_plan
 from flowerbed_server.fleet.budgets.ledger_backup import (
     LedgerBackup,
     Spent,
@@ -81,6 +82,15 @@ def test_a_plan_stops_a_board_where_its_ledger_would(lab, capsys):
     settings = [f"--set={each}" for each in OWN]
     assert flowerbed("plan", small_file(), "--on=fleet", "-i", lab.root, *settings) == 0
     assert "Cap needed" in capsys.readouterr().out
+
+
+def test_a_plan_rounds_the_cap_left_down_and_the_cap_needed_up(lab, capsys):
+    lab.spend(1)
+    plan = plan_experiment(rounds(1), on="fleet", inventory=lab.root)
+    shares = {"left_share": 0.01559, "needed_share": 0.01561}
+    boards = (plan.caps.boards[0].model_copy(update=shares),)
+    print_plan(plan.model_copy(update={"caps": plan.caps.model_copy(update={"boards": boards})}))
+    assert [word for word in capsys.readouterr().out.split() if "%" in word] == ["1.5%", "1.6%"]
 
 
 def test_queued_work_counts_but_only_what_is_spent_blocks(lab):
