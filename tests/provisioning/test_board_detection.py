@@ -2,7 +2,7 @@ import time
 
 import pytest
 
-from flowerbed_server.fleet.provision.checks import check_facts
+from flowerbed_server.fleet.provision.checks import check_facts, check_sudo
 from flowerbed_server.fleet.provision.planning import memory_limit_bytes
 from tests.support import board_trees as trees
 from tests.support.board_trees import facts_of
@@ -102,3 +102,7 @@ def test_zram_is_left_alone_where_it_is_on_or_the_hosts(tmp_path):
     swapping = trees.PI4_4GB | {"proc/swaps": "Filename\n/dev/zram0 partition 524284 0 100\n"}
     assert facts_of(swapping, tmp_path / "a").zram == "on"
     assert facts_of(trees.PI4_4GB | {"run/systemd/container": "other"}, tmp_path / "b").zram is None
+
+
+def test_the_sudo_check_leaves_out_ansibles_prefix():
+    assert check_sudo("Task failed: Missing sudo password").detail == "Missing sudo password"

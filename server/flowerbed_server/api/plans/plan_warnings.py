@@ -65,8 +65,8 @@ def about_the_devices(run: RunCreated, rehearsal: Rehearsal) -> Iterator[str]:
     settings = run.experiment.simulation
     if unknown := [d.name for d in run.devices if not find_profile(settings, d.name, d.profile)]:
         yield (
-            f"There is no profile for {some_of(unknown)}, so {DEFAULT_PROFILE} is used. Name "
-            "profiles, or fit them with `flowerbed twin`."
+            f"There is no profile for {some_of(unknown)}, so {DEFAULT_PROFILE} is used. Set "
+            "simulation.profiles to a file from `flowerbed fleet bench` or `flowerbed twin`."
         )
 
 

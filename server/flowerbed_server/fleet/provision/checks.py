@@ -86,7 +86,7 @@ def check_sudo(error: str) -> CheckResult:
     return _require(
         BoardCheck.SUDO,
         not error,
-        " ".join(error.split())[:100] or "works",
+        " ".join(error.split()).removeprefix("Task failed: ")[:100] or "works",
         "Give its password with -K or ansible_become_password, or let the user run sudo.",
     )
 

@@ -71,6 +71,7 @@ def test_profiles_drop_out_as_often_as_they_say_unless_that_is_turned_off():
         (["strategy={name: fedavg, deadline: 6}"], "No update from hummingboard"),
         (["stop={accuracy: 0.9}"], "cover only the first"),
         (["devices=2"], "no profile for device-1, device-2"),
+        (["devices=2"], "`flowerbed fleet bench`"),
         (OWN_DATA, "assumes 784 training records"),
         (["simulation.profiles.pi4-8gb={epoch_seconds: 1, memory_bytes: 3e8}"], "does not fit"),
         (["simulation.profiles.pi4-8gb={epoch_seconds: 1, engine: plain}"], "another training"),
