@@ -53,6 +53,10 @@ def carry_out(
         folder = tracker.folder
         if wait:
             reserve_to_run(on, inventory, [experiment.devices], wait=True)
+        if on == "fleet" and experiment.privacy:
+            from flowerbed_server.api.plans.planning import foretell_caps
+
+            foretell_caps(experiment, inventory, say)
         with live_view() as view:
             observers = [view, tracker.observe]
             summary = run_experiment(

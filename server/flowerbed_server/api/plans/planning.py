@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from flowerbed.errors import InputError
+from flowerbed.errors import FlowerbedError, InputError
 from flowerbed.experiment.settings import Experiment
 from flowerbed.privacy.releases import Budget
 from flowerbed.protocol.compression import packed_form
@@ -29,7 +29,7 @@ from flowerbed_server.fleet.workspace import Workspace
 from flowerbed_server.narration import Narrator
 from flowerbed_server.runtimes.sim.stand_ins import StandIn
 from flowerbed_server.strategies import strategy_of
-from flowerbed_server.wording import some_of
+from flowerbed_server.wording import cap_share_text, some_of
 
 MOST_UPDATES = 50_000  # beyond which a plan is no longer quick
 OPEN_ENDED_UPDATES = 100  # for each device, where only a score ends the run
@@ -49,6 +49,23 @@ def plan_experiment(
     `records` is each device's number of training records, where the boards hold their own.
     """
     return Planner(find_place(on, inventory), records, say).plan(experiment)
+
+
+def foretell_caps(experiment: Experiment, inventory: Path | None, say: Say) -> None:
+    """Say what a run on the fleet would take from lifetime caps, which nothing gives back."""
+    planner = Planner(Fleet(inventory), say=say)
+    try:
+        check = planner.check_caps(experiment)
+    except FlowerbedError as error:  # which stops no run, since the boards enforce their caps
+        check = CapCheck(warnings=(f"It is not known what this run takes from the caps. {error}",))
+    if most := max(check.boards, key=lambda each: each.needed_share, default=None):
+        say(
+            f"This run needs about {cap_share_text(most.needed_share)} of the lifetime cap of "
+            f"{most.board}, which has {cap_share_text(most.left_share, left=True)} left. "
+            "What it spends is spent for good; Ctrl-C stops it."
+        )
+    for warning in check.warnings:
+        say(f"Warning: {warning}")
 
 
 class Planner(Chooser):

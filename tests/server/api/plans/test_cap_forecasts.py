@@ -2,13 +2,16 @@
 
 import json
 import random
+import re
 import shutil
 from types import SimpleNamespace
 
 import pytest
 
+from flowerbed.errors import InputError
 from flowerbed.privacy.ledger import CapReachedError, Ledger
 from flowerbed.privacy.releases import Budget, Release
+from flowerbed_server import api
 from flowerbed_server.api import load_sweep, plan_experiment, plan_sweep, resume_sweep, run_sweep
 from flowerbed_server.api.places import Fleet
 from flowerbed_server.api.plans.cap_forecast import QueuedWork
@@ -82,6 +85,21 @@ def test_a_plan_stops_a_board_where_its_ledger_would(lab, capsys):
     settings = [f"--set={each}" for each in OWN]
     assert flowerbed("plan", small_file(), "--on=fleet", "-i", lab.root, *settings) == 0
     assert "Cap needed" in capsys.readouterr().out
+
+
+def test_a_run_says_what_it_takes_from_a_cap_before_it_starts(lab, monkeypatch, capsys):
+    def start(*_, **__):
+        raise InputError("The run would start here.")
+
+    monkeypatch.setattr(api, "run_experiment", start)
+    room, options = lab.spend(30), ["--on=fleet", "-i", lab.root, "--out", lab.root / "run"]
+    options += [f"--set={each}" for each in OWN]
+    for count, stops in ((room // 2, False), (room + 1, True)):
+        assert flowerbed("run", small_file(), *options, f"--set=stop.rounds={count}") == 2
+        said = " ".join("".join(capsys.readouterr()).split())
+        needed = float(re.search(r"needs about ([\d.]+)% of the lifetime cap of hall", said)[1])
+        assert needed == pytest.approx(100 * count / (30 + room), rel=0.05)
+        assert (f"stops hall after {room} of" in said) == stops
 
 
 def test_a_plan_rounds_the_cap_left_down_and_the_cap_needed_up(lab, capsys):
