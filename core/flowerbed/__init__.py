@@ -2,7 +2,7 @@
 
 import os
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # The libraries read these when they are imported. A privacy tool sends nothing out.
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
