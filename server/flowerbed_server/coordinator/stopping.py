@@ -71,13 +71,15 @@ def nobody_left(roster: Roster, progress: RunProgress) -> Ending:
     devices = roster.devices.values()
     if any(device.state.left for device in devices):
         return Ending("finished", "Injected outages and spent budgets leave too few devices.")
-    status: Status = "finished" if progress.updates else "failed"
+    # An update that measured the scaling is counted in `progress`, and trained nothing.
+    has_trained = progress.updates and any(device.state.has_trained for device in devices)
+    status: Status = "finished" if has_trained else "failed"
     if retired := [device.name for device in devices if device.state.retired]:
         names = some_of(sorted(retired), _MAX_NAMES)
         return Ending(status, f"The strategy retired {names}, and assigns no more work.")
     if not any(device.state.spent for device in devices):
         return Ending(status, "The strategy assigns no more work.")
-    if not progress.updates:
+    if not has_trained:
         return Ending(
             "failed",
             "The privacy budget or the boards' lifetime cap does not allow one round. Raise "

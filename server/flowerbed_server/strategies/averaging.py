@@ -8,7 +8,7 @@ import numpy as np
 from flowerbed.arrays import as_part, only, part_of, weighted_sum, within, without
 from flowerbed.errors import InputError
 from flowerbed.experiment.settings import Experiment
-from flowerbed.strategy import Aggregate, Model, Rule, Strategy, Update
+from flowerbed.strategy import Aggregate, Finding, Model, Rule, Strategy, Update
 
 _MEAN, _COUNT = ".average", ".averaged"  # in the rule's memory; no model's name begins with a dot
 
@@ -41,12 +41,19 @@ class TailAverage:
         own = within(model.memory, [_MEAN, _COUNT])
         result = self.rule.apply(replace(model, memory=without(model.memory, own)), updates)
         if model.version + 1 < self.first_round:
-            return result
+            return _mean_of(1, result)
         mean, count = only(result.arrays, model.parameters), 1
-        if own:
+        # After a resume with more rounds, the mean may hold some that are no longer of the tail.
+        if own and own[_COUNT][0] <= model.version + 1 - self.first_round:
             count += int(own[_COUNT][0])
             mean = weighted_sum([mean, part_of(own, _MEAN)], [1 / count, 1 - 1 / count])
         if model.version + 1 >= self.last_round:
-            return replace(result, arrays={**result.arrays, **mean})
+            return _mean_of(count, replace(result, arrays={**result.arrays, **mean}))
         kept = {**as_part(mean, _MEAN), _COUNT: np.array([count])}
-        return replace(result, memory={**result.memory, **kept})
+        return _mean_of(1, replace(result, memory={**result.memory, **kept}))
+
+
+def _mean_of(rounds: int, result: Aggregate) -> Aggregate:
+    """Every round says so, since any may turn out to be the run's last."""
+    finding = Finding(name="Rounds averaged in the model (strategy.average_last)", value=rounds)
+    return replace(result, findings=(*result.findings, finding))

@@ -10,7 +10,7 @@ from typing import Any, Generic, TypeVar, cast
 import numpy as np
 
 from flowerbed.arrays import only, without
-from flowerbed.errors import InputError
+from flowerbed.errors import FlowerbedError, InputError
 from flowerbed.experiment.settings import (
     FULL_BATCH,
     MAX_SECURE_COHORT,
@@ -139,6 +139,12 @@ class _Scaled:
         mean = np.average(rows, axis=0, weights=records) / self._work[0].statistics_norm
         fitted, figures = cast(FitsScaling, build_task(self._experiment.task)).fitted(mean)
         buffers = {name: a.astype(np.float32) for name, a in only(fitted, model.arrays).items()}
+        if not all(np.isfinite(array).all() for array in buffers.values()):
+            # A second round would spend ε that is meant for training, on the same records.
+            raise FlowerbedError(
+                "The scaling that the devices measured is not finite. Check their data for "
+                "extreme values, and start a new run."
+            )
         findings = tuple(Finding(name=name, value=value) for name, value in figures.items())
         return Aggregate({**model.arrays, **buffers}, (0.0,) * len(updates), model.memory, findings)
 

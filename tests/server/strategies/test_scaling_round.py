@@ -6,16 +6,19 @@ import pytest
 from dp_accounting.pld import PLDAccountant
 
 from flowerbed.data.shards import read_shard
+from flowerbed.errors import FlowerbedError
 from flowerbed.experiment.settings import Experiment
 from flowerbed.files import user_cache
 from flowerbed.protocol.measures import Reason
 from flowerbed.strategy import Aggregate, Model
+from flowerbed.tasks.encoded import Encoded
 from flowerbed.tasks.examples import examples_of
 from flowerbed.tasks.registry import build_task
 from flowerbed_server.api import (
     load_experiment,
     load_run,
     plan_experiment,
+    preflight,
     resume_run,
     run_experiment,
 )
@@ -116,6 +119,46 @@ def test_a_resumed_run_measures_once_and_ends_alike(file, tmp_path, last_event):
     ]
     for name, array in load_run(tmp_path / "cut").model().state_dict().items():
         assert array.equal(whole.model().state_dict()[name])
+
+
+def test_a_run_that_can_afford_only_the_scaling_fails(file, tmp_path, monkeypatch):
+    monkeypatch.setattr(preflight, "_check_budget", lambda *_: None)  # as for boards' own data
+    summary = run(file, tmp_path, "privacy.noise_multiplier=0.3").summary
+    assert (summary.rounds, summary.status) == (1, "failed")
+    assert "does not allow one round" in summary.reason
+
+
+def test_a_scaling_that_is_not_finite_ends_the_run_and_is_charged_once(file, tmp_path, monkeypatch):
+    monkeypatch.setattr(Encoded, "fitted", lambda _, mean: ({"centre": mean * 1e60}, {}))
+    for begin in (lambda: run(file, tmp_path), lambda: resume_run(tmp_path, **QUIET)):
+        with pytest.raises(FlowerbedError, match="scaling that the devices measured is not finite"):
+            begin()
+        summary = load_run(tmp_path).summary
+        assert (summary.rounds, summary.status) == (0, "failed")
+        assert [device.privacy.steps for device in summary.devices] == [1] * 3
+
+
+def test_the_summary_says_how_many_rounds_were_averaged(file, tmp_path):
+    def averaged(summary):
+        return [each.value for each in summary.findings if "average_last" in each.name]
+
+    early = run(file, tmp_path, "privacy=null", "strategy.average_last=3", "stop.updates=12")
+    assert (early.summary.rounds, averaged(early.summary)) == (4, [1])
+    assert averaged(resume_run(tmp_path, overrides=["stop.updates=null"], **QUIET)) == [3]
+
+
+@pytest.mark.parametrize(("rounds", "mean"), [(5, 4), (6, 5.5), (7, 6), (9, 8)])
+def test_a_longer_stop_in_the_tail_averages_no_earlier_round(rounds, mean):
+    class Counting:
+        def apply(self, model, updates):
+            return Aggregate({"w": model.arrays["w"] + 1}, ())
+
+    result = Aggregate({"w": np.zeros(1)}, ())
+    for version in range(rounds):
+        last = 5 if version < 4 else rounds
+        model = Model(version, result.arrays, frozenset("w"), result.memory)
+        result = TailAverage(Counting(), last - 2, last).apply(model, [])
+    assert result.arrays["w"] == pytest.approx(mean)
 
 
 def test_only_the_last_model_is_the_mean_and_the_rule_keeps_its_own_memory():
