@@ -64,7 +64,8 @@ def preflight(
     preflight_cache = preflight_cache or PreflightCache()
     earlier = read_earlier(experiment.start_from) if experiment.start_from else None
     experiment = with_private_defaults(with_model(with_earlier_task(experiment, earlier)))
-    devices = with_tiers(experiment, place.choose(experiment), boards=place.traits.boards)
+    workspace = place.workspace  # a plan for boards has one too, though its time is virtual
+    devices = with_tiers(experiment, place.choose(experiment), boards=workspace is not None)
     devices = with_pace_changes(experiment, devices)
     experiment = with_frozen_code(experiment)
     strategy = strategy_of(experiment, devices)
@@ -73,7 +74,6 @@ def preflight(
     pools = entry_of(experiment.strategy.name).pools_data
     pooling = pooling_device(experiment, devices, place) if pools else None
     progress, names = narrator.progress("Checking the data"), [device.name for device in devices]
-    workspace = place.workspace
     for_plan = preflight_cache.for_plan
     trains_here = (place.traits.emulated or place.traits.virtual_time) and not for_plan
     with scanning_on_all_cores(experiment.task, with_features=trains_here):

@@ -74,6 +74,12 @@ def check_caps(experiment, *, inventory, ahead=()):
     return Planner(Fleet(inventory), ahead=ahead).check_caps(experiment)
 
 
+def test_a_plan_gives_no_tier_to_a_board_without_a_profile(lab):
+    experiment = small_experiment(*OWN, "privacy.budget=8", "privacy.budgets={mid: 5}")
+    with pytest.raises(InputError, match="goes by tiers, and there is none for hall"):
+        plan_experiment(experiment, on="fleet", inventory=lab.root)
+
+
 def test_a_plan_stops_a_board_where_its_ledger_would(lab, capsys):
     room = lab.spend(30)
     plan = plan_experiment(rounds(28), on="fleet", inventory=lab.root)
