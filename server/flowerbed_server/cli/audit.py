@@ -71,7 +71,7 @@ def audit(
         canaries = USUAL_CANARIES if canaries is None else canaries
         found = audit_experiment(experiment, canaries=canaries, updates=updates, say=aside)
         lines = _update_lines(found)
-    shown = [*lines, *_verdict_lines(found, experiment.strategy.name)]
+    shown = [*lines, *_verdict_lines(found)]
     say(found.model_dump_json(indent=2) if as_json else "\n".join(shown))
     raise typer.Exit(_EXIT_STATUS[found.verdict])
 
@@ -104,15 +104,14 @@ def _claim_line(found: AuditReport) -> str:
     return _row("claimed", f"ε ≤ {claimed} ({epsilon_terms(found.privacy)})")
 
 
-def _verdict_lines(found: AuditReport, strategy: str) -> Iterator[str]:
-    from flowerbed.experiment.code_sources import is_own
+def _verdict_lines(found: AuditReport) -> Iterator[str]:
     from flowerbed_server.runs.labels import NO_GUARANTEE, condition_notes
 
     for check in found.checks:
         mark = "" if check.verdict == "passed" else f"  [{check.verdict}]"
         yield _row(check.name, check.measured + mark)
     yield from condition_notes([found.privacy])
-    if is_own(strategy):
+    if strategy := found.strategy_not_run:
         yield f"The audit does not run {strategy}. ε assumes that this code opens no data itself."
     yield from (f"FAILED. {failure}" for failure in found.failures)
     yield from found.doubts
