@@ -50,6 +50,7 @@ class RunMetrics:
         self._updates: Counter[str] = Counter()
         self._rounds = self._buffered = 0
         self._epsilons: dict[str, float] = {}
+        self._prepared: set[str] = set()
         self._scored_version = -1
         self._scored: str | None = None  # whether the whole split was scored, or a part
         self._metrics: dict[str, float] = {}
@@ -86,6 +87,8 @@ class RunMetrics:
                 self._updates[event.device] += 1
                 self._buffered += 1
                 self._progressed_at = time.monotonic()
+            case events.DevicePrepared():
+                self._prepared.add(event.device)
             case events.PrivacySpent():
                 self._epsilons[event.device] = event.epsilon
             case events.RoundClosed():
@@ -126,8 +129,9 @@ class RunMetrics:
             return
         self._scored_version = event.version
         self._scored, self._metrics = "all" if event.complete else "part", found
-        for device, score in event.scores.items():
-            self._devices.set_score(device, score, self._created.metric.name)
+        # The laptop scores the held-out records even of a device that never took part.
+        for device in self._prepared.intersection(event.scores):
+            self._devices.set_score(device, event.scores[device], self._created.metric.name)
 
     def _note_report(self, event: events.MetricsReported) -> None:
         self._reported.add(event.version, event.metrics)

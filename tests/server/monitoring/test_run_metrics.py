@@ -85,9 +85,17 @@ def test_a_resumed_run_keeps_its_totals_and_starts_with_nobody_online():
     assert after(created(), *history[:-1])("run_quiet_seconds") is None  # so it is never "stalled"
 
 
+def test_a_device_that_never_joined_has_no_score():
+    opening = [each for each in made.opening() if getattr(each, "device", None) != "slow"]
+    metrics = after(*opening, scored(1, 1, slow=(5, 5), fast=(9, 1)))
+    for name, fast in (("accuracy_ratio", 0.9), ("score", 0.9), ("loss", 2)):
+        assert [metrics(f"device_{name}", device=d) for d in ("slow", "fast")] == [None, fast]
+    assert metrics("run_accuracy_ratio") == 0.7
+
+
 def test_accuracy_is_weighted_by_records_and_a_late_score_does_not_replace_a_newer():
     metrics = after(
-        created(), scored(2, 20, slow=(10, 0), fast=(14, 16)), scored(1, 8, slow=(5, 5))
+        *made.opening(), scored(2, 20, slow=(10, 0), fast=(14, 16)), scored(1, 8, slow=(5, 5))
     )
     assert (metrics("run_accuracy_ratio", scored="all"), metrics("run_loss")) == (0.6, 2)
     assert metrics("device_accuracy_ratio", device="slow") == 1
@@ -124,7 +132,8 @@ def test_conditions_label_every_epsilon_and_the_split_every_score():
     condition = EpsilonCondition(kind="classes", description="", setting="", remedy="")
     changes = {"conditions": (condition,), "evaluation_split": "validation"}
     score = made.evaluated(1, 1, fast=(3, 1))
-    metrics = after(created(privacy=PRIVATE).model_copy(update=changes), spent("fast", 3), score)
+    first = created(privacy=PRIVATE).model_copy(update=changes)
+    metrics = after(first, *made.opening()[1:], spent("fast", 3), score)
     for name in ("device_epsilon", "run_highest_epsilon"):
         assert metrics(name, conditions="classes") == 3
     for name in ("device_accuracy_ratio", "run_accuracy_ratio"):
