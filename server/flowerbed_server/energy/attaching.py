@@ -1,6 +1,8 @@
 """Lays a meter's log over the updates of a run, or of each of a sweep's runs."""
 
 import time
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -11,7 +13,7 @@ from flowerbed_server.energy.meter import Hints, read_log
 from flowerbed_server.energy.record import DeviceEnergy, UpdateEnergy, add_energy
 from flowerbed_server.energy.trace import Trace
 from flowerbed_server.events import RunCreated, RunResumed, UpdateReceived
-from flowerbed_server.runs.store import DATABASE, read_events
+from flowerbed_server.runs.store import DATABASE, NeverBeganError, read_events
 from flowerbed_server.runs.sweep_record import is_sweep_folder
 
 _JUMP_SECONDS = 1.0  # the laptop slept, or its clock was set
@@ -32,10 +34,8 @@ class _Timeline:
 
 def attach_log(folder: Path, file: Path, hints: Hints) -> dict[str, dict[str, DeviceEnergy]]:
     """Store and return the figures, by run and device. They replace those devices' earlier ones."""
-    cells = sorted(database.parent for database in folder.glob(f"cells/*/{DATABASE}"))
-    runs = [
-        run for run in map(_timeline, cells if is_sweep_folder(folder) else [folder]) if run.updates
-    ]
+    timelines = _cell_timelines(folder) if is_sweep_folder(folder) else [_timeline(folder)]
+    runs = [run for run in timelines if run.updates]
     if not runs:
         raise InputError(
             f"{folder} has no update with a time of day, so a log cannot be matched to it. Use "
@@ -60,6 +60,12 @@ def attach_log(folder: Path, file: Path, hints: Hints) -> dict[str, dict[str, De
     for path, found in attached.items():
         add_energy(path, found)
     return {path.resolve().name: found for path, found in attached.items()}
+
+
+def _cell_timelines(sweep: Path) -> Iterator[_Timeline]:
+    for database in sorted(sweep.glob(f"cells/*/{DATABASE}")):
+        with suppress(NeverBeganError):
+            yield _timeline(database.parent)
 
 
 def _timeline(folder: Path) -> _Timeline:

@@ -211,6 +211,8 @@ def test_one_log_serves_all_of_a_sweeps_runs(tmp_path):
     for name, late in (("a", 0), ("b", 100), ("c", 999)):
         stored(tmp_path / "run/cells" / name, update(10, "pi3b", 10, late))
     cells = [{"folder": f"cells/{name}", "status": "finished"} for name in "abc"]
+    (tmp_path / "run/cells/never-began").mkdir()
+    (tmp_path / "run/cells/never-began/run.db").touch()
     record = {"format": 1, "name": "night", "runtime": "fleet", "cells": cells}
     record |= {"cooling_seconds": 0, "analysis": {}}
     (tmp_path / "run/sweep.json").write_text(json.dumps(record))
