@@ -69,8 +69,10 @@ class Study:
 
     @property
     def by_score(self) -> list[list[Condition]]:
-        """The measured conditions, test first. Two splits or metrics share no table or figure."""
-        ordered = sorted(self.measured, key=lambda each: (each.split, each.metric.name))
+        """Test first and apps last. Two splits or metrics share no table or figure."""
+        ordered = sorted(
+            self.measured, key=lambda each: (each.split == "reported", each.split, each.metric.name)
+        )
         return grouped(ordered, lambda each: (each.split, each.metric))
 
     @property

@@ -11,6 +11,7 @@ from flowerbed.privacy.conditions import EpsilonCondition
 from flowerbed_server.api import write_report
 from flowerbed_server.events import AppScore, MetricsReported
 from flowerbed_server.reports.overview import answers, caveats
+from flowerbed_server.reports.result_tables import result_tables
 from tests.support import histories as made
 from tests.support.studies import changed, continued, scripted, study_of, sweep
 
@@ -96,17 +97,25 @@ def test_tests_on_validation_are_not_counted_with_those_on_test(tmp_path):
     ]
 
 
-def test_tests_of_apps_are_not_said_to_be_on_validation(tmp_path):
-    def app(rate, seed):
-        settings = {"name": "app", "seed": seed, "devices": 2}
-        settings["app"] = {"folder": "own/a", "id": "a", "run_config": {"rate": rate}}
-        score = AppScore(key="server/acc", metric=ACCURACY)
-        metrics = {score.key: 0.4 + rate * seed / 100}
-        reported = MetricsReported(at=1, version=0, model_at=1, metrics=metrics, score=score)
-        opening = made.opening(evaluation_split="reported")
-        opening = changed(opening, "run_created", experiment=Experiment.model_validate(settings))
-        return [*opening, reported, made.ended(1)]
+def app(rate, seed):
+    settings = {"name": "app", "seed": seed, "devices": 2}
+    settings["app"] = {"folder": "own/a", "id": "a", "run_config": {"rate": rate}}
+    score = AppScore(key="server/acc", metric=ACCURACY)
+    metrics = {score.key: 0.4 + rate * seed / 100}
+    reported = MetricsReported(at=1, version=0, model_at=1, metrics=metrics, score=score)
+    opening = made.opening(evaluation_split="reported")
+    opening = changed(opening, "run_created", experiment=Experiment.model_validate(settings))
+    return [*opening, reported, made.ended(1)]
 
+
+def test_the_tables_of_experiments_come_before_those_of_apps_and_have_the_plain_names(tmp_path):
+    tuned = scripted([10, 40], fields={"evaluation_split": "validation"})
+    study = study_of(tmp_path, app(1, 1), tuned, scripted([10, 50]))
+    keys = [each.key for each in result_tables(study)]
+    assert keys.index(keys[0] + "-validation") < keys.index(keys[0] + "-reported")
+
+
+def test_tests_of_apps_are_not_said_to_be_on_validation(tmp_path):
     runs = [app(rate, seed) for rate in (1, 2) for seed in (1, 2, 3)]
     study = study_of(tmp_path, *runs, compare=[["app.run_config.rate=2", "app.run_config.rate=1"]])
     assert any(each.startswith("In final accuracy, ") for each in answers(study))
