@@ -57,12 +57,22 @@ def test_a_plan_makes_no_features_and_a_run_none_of_unused_classes(decoded, tmp_
         assert len(entries()) == 40
 
 
+@pytest.mark.parametrize("is_planned", [False, True])
+def test_only_the_tasks_own_spectrogram_is_made(decoded, tmp_path, is_planned):
+    experiment = small_experiment("task.spectrogram={frames: 8, pool: 4}", "stop.rounds=1")
+    if is_planned:
+        plan_experiment(experiment)
+    assert run_experiment(experiment, out=tmp_path / "run", on="sim", report=False).updates
+    assert Counter(decoded.values()) == {1 + is_planned: 80}
+    assert len(list(user_cache().glob("features/*"))) == 1
+
+
 def test_a_helper_finds_and_caches_what_a_board_would(decoded, one_helper, tmp_path, monkeypatch):
     data = tmp_path / "data"
     for number in range(12):
         write_clip(data / ("sad", "angry")[number % 2] / f"{number}.wav", hum(150 + 9 * number))
     (data / "angry/1a.wav").write_text("damaged")
-    settings = small_experiment("task.model=ser-linear", f"task.data={data}").task
+    settings = small_experiment("task.spectrogram={frames: 8, pool: 4}", f"task.data={data}").task
 
     def until_the_helper_has_worked(done, total):
         deadline = time.monotonic() + 200
