@@ -7,12 +7,14 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated
 
 from fastapi import Depends, Request
 
 from flowerbed_server.runs.sweep_record import Cell
 from flowerbed_server.unattended.active_runs import active_runs
+from flowerbed_server.web.archive.belonging import belongs_to
 from flowerbed_server.web.archive.entry import LOOK_SECONDS, Entry, key_of, kind_of
 from flowerbed_server.web.archive.rows import Kind, RunRow
 from flowerbed_server.web.lab import Lab
@@ -117,7 +119,7 @@ class Catalogue:
 
     def _with_owner(self, entry: Entry) -> RunRow | None:
         job, owner = self._owners.get((entry.sweep or entry).path, (None, None))
-        if entry.row and entry.row.job != job:
+        if entry.row and (entry.row.job, entry.row.owner) != (job, owner):
             entry.row = entry.row.model_copy(update={"job": job, "owner": owner})
         return entry.row
 
@@ -127,7 +129,8 @@ class Catalogue:
         lab, runs = self._lab, self._runs
         jobs = {f"{runs}/{job.run}" for job in active_jobs(lab) if job.state == "running"}
         self._announced = jobs | {str(each.folder) for each in active_runs()}
-        self._elsewhere |= self._announced - jobs
+        new = self._announced - jobs - self._elsewhere
+        self._elsewhere |= {path for path in new if belongs_to(lab, Path(path))}
         self._owners = {f"{runs}/{name}": job for name, job in owners_of_runs(lab).items()}
         known, self._entries, self._listed = self._entries, {}, []
         found = (*_folders(runs, _GROUP_DEPTH, known), *_folders(self._root, 0, known))
