@@ -34,7 +34,8 @@ def list_files(root: Path, suffixes: Collection[str] | None = None) -> list[str]
     """Return the sorted paths, relative to `root`, of all files or those with a suffix."""
     if not root.is_dir():
         state = "is not a folder" if root.exists() else "does not exist"
-        raise InputError(f"{root} {state}. Give the folder that holds the data, unpacked.")
+        wanted = "folder" if root.exists() else "file or folder"
+        raise InputError(f"{root} {state}. Give the {wanted} that holds the data, unpacked.")
     found: list[str] = []
     visited: set[Path] = set()  # links are followed, so a folder may be reached again
     waiting = [""]

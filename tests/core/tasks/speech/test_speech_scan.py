@@ -152,7 +152,7 @@ def test_a_folder_with_nothing_to_learn_from_says_why(tmp_path, files, message):
 
 
 def test_a_wrong_or_endless_folder_is_refused(tmp_path, monkeypatch):
-    with pytest.raises(InputError, match="does not exist"):
+    with pytest.raises(InputError, match=r"does not exist\. Give the file or folder"):
         scan(tmp_path / "absent")
     write_clips(tmp_path, "sad/a.wav", "sad/b.wav")
     with pytest.raises(InputError, match="is not a folder"):
