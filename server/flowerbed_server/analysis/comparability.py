@@ -74,8 +74,14 @@ def _of_twins(conditions: Sequence[Condition]) -> Iterator[str]:
 
 
 def _of_classes(conditions: Sequence[Condition]) -> Iterator[str]:
-    if names := [f"'{each.name}'" for each in conditions if each.never_predicted]:
+    kept = (each for each in conditions if not all(map(_lost_on_validation, each.runs)))
+    if names := [f"'{each.name}'" for each in kept if each.never_predicted]:
         yield (
             f"A final model of {some_of(names)} never predicts some classes, and accuracy can hide "
             "that. Compare macro-F1 or UAR, and try training.class_weights or more training."
         )
+
+
+def _lost_on_validation(run: AnalysedRun) -> bool:
+    label, choices = run.cell and run.cell.condition, run.sweep.choices if run.sweep else ()
+    return any(label in each.candidates and each.chosen not in (None, label) for each in choices)

@@ -84,13 +84,18 @@ def _candidate(condition: Condition, aliases: Sequence[str]) -> Candidate:
 
 
 def _rename(conditions: Sequence[Condition], names: dict[Condition, str]) -> None:
-    """Conditions that share a name keep the settings that tell them apart."""
+    """Conditions that share a name keep the settings that tell them apart.
+
+    Those that a sweep chose are told only from each other, since no table has their candidates too.
+    """
     for each in conditions:
         each.name = each.default_name
     for group in grouped(names, names.get):
-        apart, _ = names_of([each.settings for each in group])
-        for each, rest in zip(group, apart, strict=True):
-            each.name = _with_name(names[each], rest, each.default_name)
+        chosen = [c for c in group if any(r.cell and r.cell.stage == "test" for r in c.runs)]
+        for members in filter(None, (group, chosen)):
+            apart, _ = names_of([each.settings for each in members])
+            for each, rest in zip(members, apart, strict=True):
+                each.name = _with_name(names[each], rest, each.default_name)
 
 
 def _with_name(given: str, rest: Name, default: Name) -> Name:

@@ -5,13 +5,15 @@ import json
 import pytest
 
 from flowerbed.errors import InputError
+from flowerbed.protocol.instructions import Score
 from flowerbed_server.analysis.study import read_study
 from flowerbed_server.api import load_results, load_sweep
 from flowerbed_server.reports.page import write_report
 from flowerbed_server.reports.study_plots import all_plots, comparison_plots
+from flowerbed_server.runs.sweep_record import Choice
 from tests.support import histories as made
 from tests.support.command import flowerbed
-from tests.support.studies import scripted, sweep
+from tests.support.studies import changed, scripted, sweep, table
 
 NAMES = {"fedavg": "Sync", "fedasync": "Async"}
 GRID = [(strategy, noise) for strategy in NAMES for noise in (1, 2)]
@@ -64,6 +66,38 @@ def test_a_sweeps_choices_hold_until_others_are_given(tmp_path):
     study = read_study([folder], names={"Async": "Ours"}, plots={"x": ["Ours"]}, captions=True)
     assert legends(study) == {"x": ["Ours, σ=1", "Ours, σ=2"]} and study.presentation.captions
     assert "Sync, σ=1" in set(load_results(folder)["runs"].condition)
+
+
+def selected(folder, chosen):
+    """None of its models predicts every class."""
+    scores = dict.fromkeys(("fast", "slow"), Score(confusion=((5, 0), (5, 0)), loss_sum=1))
+
+    def run(rate, split):
+        fields = {"evaluation_split": split, "classes": ("a", "b")}
+        history = scripted([50, 50], training={"learning_rate": rate}, fields=fields)
+        return changed(history, "model_evaluated", scores=scores)
+
+    plan = [("low", 0.1, "validation"), ("high", 1, "validation"), ("high", 1, "test")]
+    cells = [
+        (run(rate, split), {"condition": label, "stage": "test" if split == "test" else "tuning"})
+        for label, rate, split in plan[: 3 if chosen else 2]
+    ]
+    choice = Choice(candidates={"low": 0.6, "high": 0.8}, chosen=chosen)
+    return read_study([sweep(folder, cells, [choice], names={"fedavg": "Federated"})])
+
+
+def test_a_chosen_condition_has_just_its_given_name_on_test(tmp_path):
+    study = selected(tmp_path, "high")
+    assert list(table(study, "accuracy")) == ["Federated"]
+    assert list(table(study, "accuracy-validation")) == [
+        f"validation, learning_rate={rate}, Federated" for rate in (0.1, 1)
+    ]
+
+
+@pytest.mark.parametrize("chosen", ["high", None])
+def test_a_candidate_that_lost_is_left_out_of_the_warning_about_classes(tmp_path, chosen):
+    (warning,) = (w for w in selected(tmp_path, chosen).warnings if "never predicts" in w)
+    assert "learning_rate=1" in warning and ("learning_rate=0.1" in warning) == (not chosen)
 
 
 def test_a_sweep_whose_names_no_longer_fit_still_has_results(tmp_path):
