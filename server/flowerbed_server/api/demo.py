@@ -43,10 +43,15 @@ def demo_experiment(title: str, data: Path, seconds: float | None) -> Experiment
     return load_experiment(asset_folder("experiments") / "speech-private.yaml", settings)
 
 
+def demo_target(runs: Mapping[str, Run]) -> float:
+    """Return an accuracy that every run reached."""
+    return 0.9 * min(run.summary.accuracy or 0.0 for run in runs.values())
+
+
 def findings(runs: Mapping[str, Run]) -> list[str]:
     """Return a line on how well and how soon each run learned, and a line on its boards' ε."""
     first = next(iter(runs.values())).summary
-    target = 0.9 * min(run.summary.accuracy or 0.0 for run in runs.values())
+    target = demo_target(runs)
     scores, spent = [], []
     for title, run in runs.items():
         passed = next((point.seconds for point in run.curve if point.score >= target), None)

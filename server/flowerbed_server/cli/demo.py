@@ -25,7 +25,13 @@ def demo(
 
     with loading_libraries():
         from flowerbed_server.api import load_run, run_experiment
-        from flowerbed_server.api.demo import demo_data, demo_experiment, demo_settings, findings
+        from flowerbed_server.api.demo import (
+            demo_data,
+            demo_experiment,
+            demo_settings,
+            demo_target,
+            findings,
+        )
         from flowerbed_server.cli.views.live import live_view
         from flowerbed_server.reports.page import write_report
         from flowerbed_server.web.serving import viewing
@@ -46,8 +52,10 @@ def demo(
                 )
             close_run(summary, run)
             seconds = seconds or summary.seconds
-        write_report(list(runs.values()), report := folder / "report.html")
+        results, report = {t: load_run(run) for t, run in runs.items()}, folder / "report.html"
+        names = {run.name: title for title, run in runs.items()}
+        write_report(list(runs.values()), report, target=demo_target(results) or None, names=names)
     say("")
-    for line in findings({title: load_run(run) for title, run in runs.items()}):
+    for line in findings(results):
         say(line)
     say(f"Next: open {report.as_uri()}, then start a study of your own with 'flowerbed init lab'.")

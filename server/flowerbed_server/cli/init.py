@@ -21,5 +21,6 @@ def init(
         typer.echo(f"{'wrote' if is_new else 'kept '} {path}")
     typer.echo(
         f"\nNext: cd {shlex.quote(str(folder))}, list your boards in {next(iter(files)).name}, "
-        "and run 'flowerbed fleet provision'."
+        "and run 'flowerbed fleet provision'.\n"
+        "With no boards, simulate them: 'flowerbed run FILE --on sim'."
     )
