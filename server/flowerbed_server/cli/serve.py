@@ -41,6 +41,8 @@ def serve(
     from flowerbed_server.web import boot, serving, users
     from flowerbed_server.web.lab import OWNER, Lab
 
+    if install and uninstall:
+        raise InputError("Give --install or --uninstall, not both. --install alone reinstalls.")
     lab = Lab.find(inventory)
     endpoint = serving.Endpoint(host, port, tuple(names or ()), certificate, key)
     if uninstall:

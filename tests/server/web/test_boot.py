@@ -33,6 +33,8 @@ def test_it_writes_agents_that_hold_no_secret(tmp_path, monkeypatch, capsys):
             ["serve", "--no-link", "--host=127.0.0.1", "--port=9000"],
         ]
         assert "fb_" not in str(agents)
+        assert flowerbed("serve", "--install", "--uninstall") == 2
+        assert all(file.exists() for file in files)
         assert flowerbed("serve", "--uninstall") == 0
     assert not list(tmp_path.glob("Library/*/*.plist"))
 
