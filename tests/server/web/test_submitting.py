@@ -6,14 +6,18 @@ import json
 import pytest
 
 from flowerbed.errors import InputError
+from flowerbed_server.api.plans.values import SweepPlan
 from flowerbed_server.assets import asset_folder
 from flowerbed_server.web import folders, users
+from flowerbed_server.web.console.rendering import fragment
 from flowerbed_server.web.queue import jobs, processes
+from flowerbed_server.web.queue.checking import Planned
 from flowerbed_server.web.queue.execution import boards_of, execute
 from flowerbed_server.web.queue.packing import packed
 from flowerbed_server.web.queue.screening import Screen
-from flowerbed_server.web.queue.work import work_of
+from flowerbed_server.web.queue.work import WORK, work_of
 from flowerbed_server.web.refusals import ForbiddenError
+from flowerbed_server.wording import duration
 from tests.support.command import flowerbed
 from tests.support.local_fleet import free_port
 from tests.support.pages import ROOT
@@ -155,6 +159,28 @@ def test_the_plan_of_a_sweep_says_that_it_is_of_the_first_seed(small, tmp_path, 
     assert "Highest ε, first seed" in shown and "other cells may spend more" in shown
     assert flowerbed("plan", tmp_path / "study.yaml") == 0
     assert "other cells may spend more" in capsys.readouterr().out
+
+
+def test_a_sweeps_predicted_time_counts_cooling_only_on_boards(small):
+    files = {"e.yaml": small.experiment, "s.yaml": "base: e.yaml\nseeds: 2\ncooling: 9h"}
+    planned = Planned(**submit(small, "ana", "plans", file="s.yaml", files=files).json())
+    plan = SweepPlan.model_validate(planned.plan)
+    for on, cools in {"sim": False, "local": False, "fleet": True}.items():
+        shown = fragment("plan", planned=planned, plan=plan, on=on)
+        assert (duration(plan.seconds) in shown, "Cooling" in shown) == (cools, cools)
+
+
+def test_a_queued_sweep_keeps_the_keys_of_format_1(small):
+    """These are fields of Sweep and SweepCondition, and jobs stay queued across an upgrade."""
+    files = {"e.yaml": small.experiment, "s.yaml": "base: e.yaml\nseeds: 2"}
+    job = jobs.find_job(small.lab, submit(small, "ana", file="s.yaml", files=files).json()["id"])
+    stored = json.loads((job.folder(small.lab) / WORK).read_text())
+    assert stored["format"] == 1
+    assert set(stored["sweep"]) >= {
+        *("name", "analysis", "cooling_seconds", "conditions"),
+        *("folds", "choices", "stratified", "former_labels"),
+    }
+    assert set(stored["sweep"]["conditions"][0]) >= {"label", "experiments", "sets_stratified"}
 
 
 def test_other_ways_in_are_refused(small):

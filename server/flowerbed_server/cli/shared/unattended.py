@@ -78,7 +78,9 @@ class RunTracker:
             warn(f"'flowerbed watch' will not find this run: {error}")
 
     def _sweep_version(self) -> tuple[int, int] | None:
-        return _version_of(self._path / "sweep.json")
+        from flowerbed_server.runs.sweep_record import RECORD
+
+        return _version_of(self._path / RECORD)
 
 
 @contextmanager

@@ -10,11 +10,14 @@ from flowerbed.experiment.code_sources import MAX_FILES, SUFFIXES, is_own, lies_
 from flowerbed.experiment.documents import read_yaml
 from flowerbed.experiment.loading import parse_override
 from flowerbed.experiment.paths import located
+from flowerbed_server.runs.app_summary import MESSAGES
+from flowerbed_server.runs.folder_checks import DATABASE
+from flowerbed_server.runs.sweep_record import RECORD
 from flowerbed_server.web.queue.screening import MANIFEST_KEYS, leaves, setting_of
 
 MAX_BYTES = 70 * 10**6  # base64 adds a third
 
-_NOT_OF_AN_APP = ("pyvenv.cfg", "run.db", "sweep.json", "messages.csv")  # folders that hold one
+_NOT_OF_AN_APP = ("pyvenv.cfg", DATABASE, RECORD, MESSAGES)  # folders that hold one
 
 
 def packed(source: Path, overrides: Sequence[str]) -> dict[str, object]:

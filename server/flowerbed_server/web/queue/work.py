@@ -17,7 +17,11 @@ WORK = "work.json"
 
 
 class Work(Value):
-    """It has an experiment, which may be a Flower app, or else a sweep."""
+    """It has an experiment, which may be a Flower app, or else a sweep.
+
+    Jobs stay queued across an upgrade, so the fields of `Sweep` and `SweepCondition` are part of
+    this format. Give a new one a default. To rename or remove one, convert format 1 here.
+    """
 
     format: Literal[1] = 1
     experiment: Experiment | None = None
