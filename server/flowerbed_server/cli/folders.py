@@ -20,7 +20,7 @@ def add(folder: Folder, options: LabOptions) -> None:
     """
     body = {"path": _as_the_lab_sees(folder, options)}
     listed = options.client(may_create=True).call("POST", "/folders", body)
-    say(printable(f"Jobs may read {listed}.", 5000))
+    say(printable(f"Jobs may read {listed['path']}.", 5000))
 
 
 def list_(options: LabOptions) -> None:
@@ -28,7 +28,8 @@ def list_(options: LabOptions) -> None:
 
     Example: flowerbed folders list
     """
-    for line in options.client().call("GET", "/folders") or ["No folder is listed."]:
+    listed = options.client().call("GET", "/folders")["folders"]
+    for line in [each["path"] for each in listed] or ["No folder is listed."]:
         say(printable(line, 5000))
 
 

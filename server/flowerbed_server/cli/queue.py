@@ -1,7 +1,7 @@
 """`flowerbed queue`."""
 
 import json
-import time
+from datetime import datetime
 from typing import Annotated, Any
 
 import typer
@@ -24,7 +24,7 @@ def list_(options: LabOptions, ended: Ended = 5, as_json: AsJson = False) -> Non
 
     Example: flowerbed queue list --ended 50
     """
-    jobs = options.client().call("GET", "/jobs", query={"ended": ended})
+    jobs = options.client().call("GET", "/jobs", query={"ended": ended})["jobs"]
     if as_json:
         say(json.dumps(jobs, indent=2))
     elif jobs:
@@ -104,7 +104,7 @@ def _row(job: dict[str, Any]) -> list[str]:
     return [
         *(str(job["id"]), job["name"], job["owner"], some_of(job["boards"]) or job["on"]),
         "stopping" if job["stop_requested"] else job["state"],
-        time.strftime("%Y-%m-%d %H:%M", time.localtime(since)),
+        f"{datetime.fromisoformat(since).astimezone():%Y-%m-%d %H:%M}",
         _note(job),
     ]
 

@@ -44,7 +44,7 @@ def list_(options: LabOptions, as_json: AsJson = False) -> None:
 
     Example: flowerbed users list
     """
-    users = options.client().call("GET", "/users")
+    users = options.client().call("GET", "/users")["users"]
     if as_json:
         say(json.dumps(users, indent=2))
     else:

@@ -43,6 +43,7 @@ def add_user(lab: Lab, user: User) -> str:
         row = (user.name, user.role, user.code)
         if not database.execute("INSERT OR IGNORE INTO users VALUES (?, ?, ?)", row).rowcount:
             raise ConflictError(f"There is already a user {user.name}. Choose another name.")
+        _disown_jobs(database, user.name)  # one that was being checked when a namesake was removed
         return _issue(database, user.name, "token")
 
 
@@ -62,7 +63,13 @@ def remove_user(lab: Lab, name: str) -> User:
     with lab.writing() as database:
         user = _find_other(database, name)
         database.execute("DELETE FROM users WHERE name = ?", [name])
+        _disown_jobs(database, user.name)
         return user
+
+
+def as_removed(name: str) -> str:
+    """Return the owner of a removed user's jobs. No user can have this name."""
+    return f"{name} (removed)"
 
 
 def replace_token(lab: Lab, name: str) -> str:
@@ -101,6 +108,14 @@ def revoke(lab: Lab, secret: str) -> bool:
         return (
             database.execute("DELETE FROM secrets WHERE digest = ?", [_digest(secret)]).rowcount > 0
         )
+
+
+def _disown_jobs(database: sqlite3.Connection, name: str) -> None:
+    database.execute(
+        "UPDATE jobs SET key = NULL, json = json_set(json, '$.owner', ?) "
+        "WHERE json_extract(json, '$.owner') = ?",
+        [as_removed(name), name],
+    )
 
 
 def _issue(database: sqlite3.Connection, name: str, kind: SecretKind) -> str:

@@ -8,6 +8,7 @@ import pytest
 from fastapi.testclient import TestClient
 
 from flowerbed.privacy.releases import Release
+from flowerbed.protocol.agent_report import LogLine
 from flowerbed.protocol.measures import DeviceInfo, Resources
 from flowerbed_server.fleet.budgets.ledger_backup import (
     LedgerBackup,
@@ -16,6 +17,7 @@ from flowerbed_server.fleet.budgets.ledger_backup import (
     write_backup,
 )
 from flowerbed_server.fleet.operations.polling import BoardHealth
+from flowerbed_server.fleet.operations.stored_logs import store_lines
 from flowerbed_server.web.app import create_app
 from flowerbed_server.web.lab import Lab
 from flowerbed_server.web.users import User
@@ -60,6 +62,18 @@ def test_only_a_board_with_present_readings_looks_well(browser, monkeypatch, res
         text = browser.get(path).text
         assert bool(re.search(r'class="(tile|card board) good', text)) == (words == "All are well")
         assert "<b>Pi" not in text
+
+
+def test_the_times_of_boards_and_their_logs_are_iso_8601(browser, monkeypatch):
+    watch, iso = browser.app.state.boards, "1970-01-02T00:00:00Z"
+    health = BoardHealth(board="open", state="unreachable", seen_at=86_400)
+    line = LogLine(at=86_400, level="INFO", run="", text="It joined.")
+    store_lines(watch.latest.workspace, "open", [line], after="", cursor="1")
+    assert "It joined." in browser.get("/boards/open").text
+    assert browser.get("/api/v1/boards/open/log").json()["lines"][0]["at"] == iso
+    monkeypatch.setattr(watch, "latest", replace(watch.latest, healths=[health], polled_at=86_400))
+    found = browser.get("/api/v1/boards").json()
+    assert (found["polled_at"], found["boards"][0]["seen_at"]) == (iso, iso)
 
 
 def test_grafana_is_linked_only_where_it_can_be_reached(browser, monkeypatch):

@@ -1,6 +1,7 @@
 """What the console and its API show of runs: the true figures, their terms, and nothing private."""
 
 import itertools
+import json
 import math
 import os
 import re
@@ -14,21 +15,25 @@ from hypothesis import strategies as st
 from flowerbed.protocol.measures import Reason
 from flowerbed_server import events
 from flowerbed_server.api import run_app
+from flowerbed_server.api.resuming.places import locations
 from flowerbed_server.runs.history import DeviceHistory
 from flowerbed_server.runs.measurements import REAL
 from flowerbed_server.runs.store import AMENDED, create_store, open_store, read_events
 from flowerbed_server.runs.summarising import summarise
 from flowerbed_server.unattended.active_runs import marked_active
+from flowerbed_server.web import users
 from flowerbed_server.web.app import create_app
 from flowerbed_server.web.archive import catalogue, following
 from flowerbed_server.web.console import charts
 from flowerbed_server.web.lab import Lab
+from flowerbed_server.web.queue import jobs
 from flowerbed_server.web.users import User
 from flowerbed_server.wording import epsilon_text
 from tests.support import histories
 from tests.support.flower_apps import OLD_RUN, counted_app
 from tests.support.histories import long_run, opening, spent, stored
 from tests.support.pages import ROOT
+from tests.support.studies import sweep
 
 MARKUP = '"><script>alert(1)</script>'
 
@@ -90,6 +95,44 @@ def test_a_live_run_is_read_once_and_is_interrupted_when_its_process_goes(lab, m
     assert len(read) == len(history) - 1
     assert listed(browser)["far/from/runs"]["status"] == "interrupted"
     assert "work not delivered" in page(browser, f"/runs/{run['key']}")
+
+
+@pytest.mark.parametrize("kind", ["run", "sweep"])
+def test_a_live_run_outside_the_lab_is_listed_only_if_it_uses_the_labs_boards(lab, kind):
+    ours, theirs, inner = (Lab(lab.root / name) for name in ("ours", "theirs", "ours/a/inner"))
+    for each in (ours, theirs, inner):
+        each.root.mkdir(parents=True)
+        each.prepare()
+        (each.root / "inventory.yaml").touch()
+    browser = client(ours)
+
+    def is_listed(folder, boards_of=None):
+        workspace = boards_of and boards_of.workspace
+        if kind == "sweep":
+            record = sweep(folder, [(list(long_run(updates=1)), {})]) / "sweep.json"
+            inventory = {"inventory": workspace and str(workspace.inventory)}
+            record.write_text(json.dumps(json.loads(record.read_text()) | inventory))
+        else:
+            with create_store(folder) as store:
+                store.commit(list(long_run(updates=1)), locations(folder, workspace), {})
+        with marked_active(folder):
+            return any(name.endswith(folder.name) for name in listed(browser))
+
+    assert not is_listed(theirs.runs / "simulated")
+    assert not is_listed(theirs.runs / "on-their-boards", theirs)
+    assert not is_listed(inner.runs / "of-an-inner-lab", inner)
+    assert is_listed(lab.root / "on-our-boards", ours)
+
+
+def test_a_listed_run_does_not_pass_to_a_new_user_of_its_owners_name(lab):
+    browser = client(lab)
+    users.add_user(lab, User(name="someone"))
+    job = jobs.add_job(lab, jobs.Checked(kind="experiment", name="x"), "someone", "sim", "", None)
+    (stored(lab.runs / job.run, long_run(updates=1)) / "experiment.yaml").touch()
+    file = f"/api/v1/runs/{listed(browser)[job.run]['key']}/files/experiment.yaml"
+    assert browser.get(file).status_code == 200
+    users.remove_user(lab, "someone")
+    assert browser.get(file).status_code == 403
 
 
 def test_a_kept_row_gives_way_to_a_resume_and_to_a_new_run_in_its_folder(lab):

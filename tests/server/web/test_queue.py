@@ -3,6 +3,7 @@
 import sys
 import time
 from contextlib import closing
+from datetime import datetime
 from types import SimpleNamespace
 from typing import get_args
 
@@ -12,6 +13,7 @@ from hypothesis import strategies as st
 
 from flowerbed_server.fleet import locks
 from flowerbed_server.fleet.operations.polling import BoardHealth
+from flowerbed_server.web import users
 from flowerbed_server.web.board_watch import BoardWatch, SeenFleet
 from flowerbed_server.web.queue import jobs, processes
 from flowerbed_server.web.queue.scheduler import MAX_CRASHES, SILENCE_SECONDS, Scheduler, waits
@@ -197,12 +199,57 @@ def test_how_a_job_ended_is_for_its_owner_and_admins(small, ending):
 def test_the_api_leaves_out_the_queues_bookkeeping(small):
     small.queued("ana")
     ana = small.client("ana")
-    (listed,) = ana.get("/api/v1/jobs").json()
+    (listed,) = ana.get("/api/v1/jobs").json()["jobs"]
     for job in (listed, ana.get("/api/v1/jobs/1").json(), ana.post("/api/v1/jobs/1/stop").json()):
         assert set(job) == {
             *("id", "kind", "name", "owner", "on", "boards", "code", "run", "warnings"),
             *("state", "message", "submitted", "started", "ended", "stop_requested"),
         }
+
+
+@pytest.mark.parametrize("name", ["jobs", "examples", "users", "folders"])
+def test_the_api_gives_a_list_of_objects_inside_an_object(small, name):
+    small.queued("ana")
+    assert isinstance(small.client("adele").get(f"/api/v1/{name}").json()[name][0], dict)
+
+
+def test_a_jobs_times_are_iso_8601(small, started):
+    small.queued("ana")
+    scheduler, ana = scheduler_of(small), small.client("ana")
+    scheduler.turn()
+    job = ana.post("/api/v1/jobs/1/stop").json()
+    scheduler.turn()
+    job["ended"] = ana.get("/api/v1/jobs/1").json()["ended"]
+    for key in ("submitted", "started", "stop_requested", "ended"):
+        assert datetime.fromisoformat(job[key]).timestamp() == pytest.approx(time.time(), abs=300)
+
+
+def test_a_job_that_does_not_stop_in_time_is_killed(small, monkeypatch):
+    job, killed = small.queued("ana"), []
+    monkeypatch.setattr(processes, "kill_all", killed.append)
+    with jobs.changing(small.lab, job.id) as change:
+        change.set(state="running")
+    small.client("ana").post("/api/v1/jobs/1/stop")
+    with (scheduler := scheduler_of(small))._locking(job):
+        scheduler.turn()
+        assert not killed
+        monkeypatch.setattr("flowerbed_server.web.queue.scheduler.STOP_SECONDS", 0)
+        scheduler.turn()
+    assert killed == [job.folder(small.lab)]
+
+
+def test_a_new_user_inherits_no_job_of_a_removed_one_of_that_name(small):
+    checked = jobs.Checked(kind="experiment", name="x")
+    jobs.add_job(small.lab, checked, "ana", "sim", "none", "ana/night")
+    small.client("adele").delete("/api/v1/users/ANA")
+    small.queued("ana")  # its check was under way
+    small.tokens["ana"] = users.add_user(small.lab, users.User(name="ana"))
+    for number in (1, 2):
+        assert small.client("ana").get(f"/api/v1/jobs/{number}/log").status_code == 403
+    assert small.client("ana").post("/api/v1/jobs/1/resume").status_code == 403
+    assert jobs.job_with_key(small.lab, "ana/night") is None
+    old = small.client("adele").get("/api/v1/jobs/1").json()
+    assert (old["owner"], old["state"]) == ("ana (removed)", "cancelled")
 
 
 def test_work_that_cannot_be_read_is_explained(small):

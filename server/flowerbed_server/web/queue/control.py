@@ -1,8 +1,8 @@
 """What users may do to a job: stop, cancel, resume and move it."""
 
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
 
 from flowerbed_server.api.resuming.settings import with_overrides
 from flowerbed_server.web.lab import Lab
@@ -26,7 +26,7 @@ def stop(lab: Lab, user: User, number: int, *, cancels: bool = False) -> Job:
         job = change.job
         if job.state not in ("queued", "running"):
             raise ConflictError(f"Job {number} has already ended: it is {job.state}.")
-        change.set(stop_requested=job.stop_requested or time.time(), stopped_by=user.name)
+        change.set(stop_requested=job.stop_requested or datetime.now(UTC), stopped_by=user.name)
         change.set(cancels=cancels)
         return change.end("stopped", "") if job.state == "queued" else change.job
 

@@ -5,6 +5,7 @@ import sqlite3
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal
 
@@ -43,10 +44,10 @@ class JobStatus(Checked):
     state: State = "queued"
     message: str = ""  # what it waits for, or how it ended
     run: str  # its folder under runs/, which appears once it has begun
-    submitted: float  # Unix time, as are the next three
-    started: float | None = None
-    ended: float | None = None
-    stop_requested: float | None = None
+    submitted: datetime
+    started: datetime | None = None
+    ended: datetime | None = None
+    stop_requested: datetime | None = None
 
 
 class Job(JobStatus):
@@ -99,7 +100,7 @@ def add_job(
             on=on,
             run=f"{slug}-{time.strftime('%Y%m%d-%H%M%S')}-job{number}",
             order=order,
-            submitted=time.time(),
+            submitted=datetime.now(UTC),
             inputs=inputs,
         )
         return JobChange(database, job).set()
@@ -172,7 +173,7 @@ class JobChange:
         if job.state == "running":
             event = "stopped" if state == "cancelled" else state
             notices.post(self.database, Notice(event=event, subject=job.title, message=message))
-        return self.set(state=state, message=message, ended=time.time(), stop_requested=None)
+        return self.set(state=state, message=message, ended=datetime.now(UTC), stop_requested=None)
 
     def interrupted(self, lab: Lab) -> Job:
         """Its process is gone, and did not end it. It goes on before any job that has not begun."""

@@ -10,6 +10,7 @@ import subprocess
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from datetime import UTC, datetime
 
 from flowerbed_server.fleet import locks
 from flowerbed_server.fleet.workspace import Workspace
@@ -78,7 +79,7 @@ class Scheduler:
             with jobs.changing(self._lab, job.id) as change:
                 if (change.job.state, change.job.order) != ("queued", job.order):
                     return
-                change.set(state="running", message="", started=job.started or time.time())
+                change.set(state="running", message="", started=job.started or datetime.now(UTC))
             self._seen_alive.add(job.id)
             self._children.append(
                 processes.start(
@@ -91,7 +92,10 @@ class Scheduler:
         with self._locking(job) as lock:
             if lock is None:
                 self._seen_alive.add(job.id)
-                if job.stop_requested and time.time() > job.stop_requested + STOP_SECONDS:
+                if (
+                    job.stop_requested
+                    and time.time() > job.stop_requested.timestamp() + STOP_SECONDS
+                ):
                     processes.kill_all(folder)
                 return
             processes.kill_all(folder)

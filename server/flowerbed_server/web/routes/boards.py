@@ -1,12 +1,13 @@
 """The boards as they were last seen, their logs, and their budgets."""
 
+from datetime import UTC, datetime
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query
 
 from flowerbed_server.fleet.inventory.board import Board
 from flowerbed_server.fleet.locks import holders_by_board
-from flowerbed_server.fleet.operations.stored_logs import StoredLine, read_log
+from flowerbed_server.fleet.operations.stored_logs import read_log
 from flowerbed_server.web.access import Viewer
 from flowerbed_server.web.board_watch import SeenFleet, ThisFleet
 from flowerbed_server.web.guard import API
@@ -29,10 +30,15 @@ def holders_of(fleet: SeenFleet) -> dict[str, str]:
 def list_boards(fleet: ThisFleet, _: Viewer) -> dict[str, Any]:
     holders = holders_of(fleet)
     boards = [
-        health.model_dump(mode="json") | {"held_by": holders.get(health.board)}
+        health.model_dump(mode="json")
+        | {"seen_at": _moment(health.seen_at), "held_by": holders.get(health.board)}
         for health in fleet.current_healths
     ]
-    return {"polled_at": fleet.polled_at, "problem": fleet.problem or None, "boards": boards}
+    return {
+        "polled_at": _moment(fleet.polled_at),
+        "problem": fleet.problem or None,
+        "boards": boards,
+    }
 
 
 @router.get("/boards/{name}/log")
@@ -42,12 +48,17 @@ def board_log(
     name: str,
     after: Annotated[int, Query(ge=0, lt=2**63)] = 0,
     limit: Annotated[int, Query(ge=1, le=10_000)] = 200,
-) -> list[StoredLine]:
+) -> dict[str, Any]:
     boards = [board_named(fleet, name).name]
-    return read_log(fleet.workspace, boards, after=after, limit=limit) if fleet.workspace else []
+    lines = read_log(fleet.workspace, boards, after=after, limit=limit) if fleet.workspace else []
+    return {"lines": [line.model_dump() | {"at": _moment(line.at)} for line in lines]}
 
 
 @router.get("/budgets")
 def list_budgets(fleet: ThisFleet, _: Viewer) -> dict[str, Any]:
     budgets, problems = fleet.budgets()
     return {"budgets": [each.model_dump(mode="json") for each in budgets], "problems": problems}
+
+
+def _moment(unix_time: float | None) -> datetime | None:
+    return None if unix_time is None else datetime.fromtimestamp(unix_time, UTC)

@@ -31,11 +31,11 @@ class Move(Value):
 @router.get("/jobs")
 def list_jobs(
     lab: ThisLab, user: Viewer, ended: Annotated[int, Query(ge=0, le=10**5)] = 20
-) -> list[JobStatus]:
+) -> dict[str, list[JobStatus]]:
     active = jobs.active_jobs(lab)
     listed = {job.id for job in active}  # one may end between the two reads
     past = [job for job in jobs.ended_jobs(lab, ended) if job.id not in listed]
-    return [jobs.as_seen_by(user, job) for job in active + past]
+    return {"jobs": [jobs.as_seen_by(user, job) for job in active + past]}
 
 
 @router.post("/jobs", status_code=201)
@@ -49,8 +49,8 @@ def plan(lab: ThisLab, user: Member, given: Submission) -> Planned:
 
 
 @router.get("/examples")
-def list_examples(lab: ThisLab, _: Viewer) -> list[Example]:
-    return submission.examples(lab)
+def list_examples(lab: ThisLab, _: Viewer) -> dict[str, list[Example]]:
+    return {"examples": submission.examples(lab)}
 
 
 @router.get("/jobs/{number}")

@@ -1,7 +1,5 @@
 """Users, and the folders from which their jobs may read."""
 
-from pathlib import Path
-
 from fastapi import APIRouter
 
 from flowerbed.values import Value
@@ -30,8 +28,8 @@ class Folder(Value):
 
 
 @router.get("/users")
-def list_users(lab: ThisLab, _: Admin) -> list[User]:
-    return users.list_users(lab)
+def list_users(lab: ThisLab, _: Admin) -> dict[str, list[User]]:
+    return {"users": users.list_users(lab)}
 
 
 @router.post("/users", status_code=201)
@@ -47,7 +45,7 @@ def change_user(lab: ThisLab, _: Admin, name: str, rights: Rights) -> User:
 @router.delete("/users/{name}")
 def remove_user(lab: ThisLab, admin: Admin, name: str) -> User:
     user = users.remove_user(lab, name)
-    cancel_all_of(lab, admin, user.name)
+    cancel_all_of(lab, admin, users.as_removed(user.name))
     return user
 
 
@@ -59,13 +57,13 @@ def replace_token(lab: ThisLab, admin: Admin, name: str) -> Token:
 
 
 @router.get("/folders")
-def list_folders(lab: ThisLab, _: Viewer) -> list[Path]:
-    return folders.listed_folders(lab)
+def list_folders(lab: ThisLab, _: Viewer) -> dict[str, list[Folder]]:
+    return {"folders": [Folder(path=str(each)) for each in folders.listed_folders(lab)]}
 
 
 @router.post("/folders", status_code=201)
-def add_folder(lab: ThisLab, _: Admin, folder: Folder) -> Path:
-    return folders.list_folder(lab, folder.path)
+def add_folder(lab: ThisLab, _: Admin, folder: Folder) -> Folder:
+    return Folder(path=str(folders.list_folder(lab, folder.path)))
 
 
 @router.delete("/folders", status_code=204)

@@ -24,7 +24,7 @@ def board_page(request: Request, fleet: ThisFleet, user: Viewer, name: str) -> H
     board = board_named(fleet, name)
     (card,) = (card for card in board_cards(fleet) if card.board is board)
     budgets, problems = replace(fleet, boards=[board]).budgets()
-    lines = board_log(fleet, user, name)
+    lines = board_log(fleet, user, name)["lines"]
     return page(request, "board", card=card, budgets=budgets, problems=problems, lines=lines)
 
 

@@ -28,7 +28,7 @@ def queue_page(
     user: Viewer,
     ended: Annotated[int, Query(ge=0, le=10**4)] = MORE_ENDED,
 ) -> HTMLResponse:
-    listed = list_jobs(lab, user, ended)
+    listed = list_jobs(lab, user, ended)["jobs"]
     runs = {row.job: row for row in catalogue.listing().rows if row.job}
     return page(request, "queue", jobs=listed, runs=runs, most_ended=ended)
 
