@@ -52,11 +52,12 @@ def _selection(selections: Sequence[Selection], place: int) -> Table:
             *(measured(condition, measure) for measure in measures),
             TableCell(score_text(metric, candidates.get(chosen))),
             TableCell(counted(len(candidates), "candidate")),
+            TableCell(chosen),
         ]
 
     head = [TableCell("Chosen condition"), TableCell(unit_of(metric).label(f"Test {metric.noun}"))]
     head += [heading(measure) for measure in measures]
-    head += [TableCell(f"Validation {metric.noun}"), TableCell("Chosen from")]
+    head += [TableCell(f"Validation {metric.noun}"), TableCell("Chosen from"), TableCell("Label")]
     notes, caveats = [how_chosen(metric)], label_notes(tested, epsilon=True)
     if any(each.privacy for each in tested):
         notes.append("This ε is for one run. The candidates spent more on the same records.")

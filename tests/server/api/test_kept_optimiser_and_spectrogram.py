@@ -63,5 +63,5 @@ def test_a_model_predicts_and_is_continued_only_with_its_own_spectrogram(tmp_pat
         changed = small_experiment(f"task.spectrogram={other}", f"start_from={first}")
         with pytest.raises(InputError, match="start_from: the earlier model has"):
             run(tmp_path / "refused", changed)
-    continued = small_experiment(SHORT, *KEPT, f"start_from={first}")
+    continued = small_experiment(*KEPT, f"start_from={first}")  # which inherits it
     assert run(tmp_path / "second", continued).status == "finished"

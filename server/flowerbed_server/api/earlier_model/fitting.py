@@ -17,8 +17,17 @@ from flowerbed.tasks.task import objective_of
 from flowerbed_server.api.earlier_model.reading import EarlierModel, read_earlier
 from flowerbed_server.wording import printable
 
-# What a run would otherwise take from its data. None names code or a file, as a model may.
-_INHERITED = ("classes", "channels", "size", "tokens", "feature_columns", "scaling", "centre")
+# What a run would take from its data or a default. None names code or a file, as a model may.
+_INHERITED = (
+    "classes",
+    "channels",
+    "size",
+    "tokens",
+    "feature_columns",
+    "scaling",
+    "centre",
+    "spectrogram",
+)
 
 
 def with_earlier_task(experiment: Experiment, earlier: EarlierModel | None = None) -> Experiment:
