@@ -167,6 +167,11 @@ def _own_data_warnings(experiment: Experiment) -> tuple[str, ...]:
             "Naming test or validation speakers needs task.data: a server has no say in which of "
             "a board's own records are scored. Remove them."
         )
+    if settings.device_speakers:
+        raise InputError(
+            "task.partition.device_speakers needs task.data: a board's own records stay where "
+            "they are. Remove it."
+        )
     if (settings.validation_fraction or 0.0) >= OWN_HELD_OUT_FRACTION:
         raise InputError(
             f"A board holds out {OWN_HELD_OUT_FRACTION} of its own records, for validation and "

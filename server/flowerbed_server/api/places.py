@@ -21,7 +21,11 @@ from flowerbed_server.events import Participant
 from flowerbed_server.fleet.budgets.ledger_backup import read_backup
 from flowerbed_server.fleet.inventory.board import Board
 from flowerbed_server.fleet.inventory.installs import read_install
-from flowerbed_server.fleet.inventory.reading import read_boards, select_boards
+from flowerbed_server.fleet.inventory.reading import (
+    boards_in_shard_order,
+    read_boards,
+    select_boards,
+)
 from flowerbed_server.fleet.operations.readiness import check_agents
 from flowerbed_server.fleet.provision.own_code import refuse_capped, supply_code
 from flowerbed_server.fleet.provision.weights import supply_weights
@@ -159,7 +163,7 @@ class Fleet(Place):
         return {b.name: b.cap for b in self._boards if b.cap and covers(b.cap, sent_data=True)}
 
     def choose(self, experiment: Experiment) -> list[Participant]:
-        boards, privacy = select_boards(self._boards, experiment.devices), experiment.privacy
+        boards, privacy = boards_in_shard_order(self._boards, experiment), experiment.privacy
         if experiment.app:
             refuse_capped(boards)
         is_sent = experiment.task.data is not None

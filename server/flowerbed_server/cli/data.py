@@ -34,7 +34,7 @@ def push(
     from flowerbed.tasks.encoded import encoder_of, has_encoder
     from flowerbed.tasks.registry import build_task
     from flowerbed_server.api.partitioning import partition_data
-    from flowerbed_server.fleet.inventory.reading import read_boards, select_boards
+    from flowerbed_server.fleet.inventory.reading import boards_in_shard_order, read_boards
     from flowerbed_server.fleet.operations.readiness import check_provisioned
     from flowerbed_server.fleet.provision.shards import admit_partition, push_shards
     from flowerbed_server.fleet.provision.weights import push_weights
@@ -45,7 +45,7 @@ def push(
             f"{file} has no task.data, so boards use their own and there is nothing to push."
         )
     workspace = fleet.workspace
-    boards = select_boards(read_boards(workspace), experiment.devices)
+    boards = boards_in_shard_order(read_boards(workspace), experiment)
     # The limit narrows who is sent to, never the partition, which must be the run's.
     reached = fleet.boards if fleet.limit is not None else boards
     names = {board.name for board in reached}

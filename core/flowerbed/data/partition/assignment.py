@@ -117,3 +117,9 @@ def _check_device_speakers(
             f"{key} leaves out {min(others)!r}. Add it with a device, or name it in "
             "task.partition.test_speakers."
         )
+    if held.by_speaker and (held.test or held.validation):
+        side = "test" if held.test else "validation"
+        raise InputError(
+            f"{key} leaves no speaker to draw for the {side} split. Name one in "
+            f"task.partition.{side}_speakers, or hold out only records."
+        )

@@ -14,6 +14,7 @@ IDLE_AGENT_BYTES = 420 * 10**6  # the supervisor and a worker that has loaded to
 # Copies of the model that an upload takes beyond training's; see benchmarks/plan_memory.py.
 _PLAIN_COPIES, _COMPRESSED_COPIES, _MASKED_COPIES = 3, 6, 15
 _METHOD_COPIES = 10  # counted, not measured: extras each way, state, and a step's arrays
+_KEPT_OPTIMISER_COPIES = 4  # counted, not measured: Adam's moments twice, as they are saved
 
 
 @dataclass(frozen=True)
@@ -30,9 +31,8 @@ def fit_on_board(
     private, strategy = experiment.privacy is not None, experiment.strategy
     unmasked = _COMPRESSED_COPIES if strategy.compression else _PLAIN_COPIES
     copies = _MASKED_COPIES if strategy.secure_aggregation else unmasked
-    fit = _fit(
-        task_json, board_bytes, part, experiment.training, private, copies + method * _METHOD_COPIES
-    )
+    copies += method * _METHOD_COPIES + experiment.training.keep_optimizer * _KEPT_OPTIMISER_COPIES
+    fit = _fit(task_json, board_bytes, part, experiment.training, private, copies)
     by_group = experiment.privacy and experiment.privacy.unit == "group"
     return replace(fit, engine="per-group") if by_group and fit.engine else fit
 

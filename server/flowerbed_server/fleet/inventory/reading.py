@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from flowerbed.errors import InputError, suggest
+from flowerbed.experiment.settings import Experiment
 from flowerbed_server.assets import asset_folder
 from flowerbed_server.fleet.inventory.board import Board, board_from
 from flowerbed_server.fleet.inventory.errors import check_file, check_nothing_skipped, unreadable
@@ -97,16 +98,30 @@ def select_boards(
                 "boards. Lower 'devices', or add boards."
             )
         return tuple(boards[:devices])
-    chosen: set[str] = set()
-    profiles = []
-    for word in devices:
-        named = [b for b in boards if b.name == word] or [b for b in boards if word in b.groups]
-        chosen.update(board.name for board in named)
-        if not named:
-            profiles.append(word)
-    for profile in profiles:
-        chosen.add(_another_with_profile(boards, profile, chosen).name)
+    chosen = _as_listed(boards, devices)
     return tuple(board for board in boards if board.name in chosen)
+
+
+def boards_in_shard_order(boards: Sequence[Board], experiment: Experiment) -> tuple[Board, ...]:
+    """That is the inventory's order, unless `device_speakers` pairs speakers with `devices`."""
+    devices = experiment.devices
+    if isinstance(devices, Sequence) and experiment.task.partition.device_speakers:
+        return tuple(_as_listed(boards, devices).values())
+    return select_boards(boards, devices)
+
+
+def _as_listed(boards: Sequence[Board], words: Sequence[str]) -> dict[str, Board]:
+    """Return the boards by name, each in the place of the first word that means it."""
+    meant = [
+        [b for b in boards if b.name == word] or [b for b in boards if word in b.groups]
+        for word in words
+    ]
+    taken = {board.name for named in meant for board in named}
+    for word, named in zip(words, meant, strict=True):
+        if not named:
+            named.append(_another_with_profile(boards, word, taken))
+            taken.add(named[0].name)
+    return {board.name: board for named in meant for board in named}
 
 
 def _another_with_profile(boards: Sequence[Board], profile: str, taken: set[str]) -> Board:

@@ -128,12 +128,14 @@ def test_a_plan_says_what_epsilon_is_conditional_on_and_warns_of_a_large_delta(c
     assert "δ" in planned.warnings[0] and planned.warnings[0] in shown
 
 
-def test_compressed_and_masked_uploads_need_more_memory():
+def test_compression_masks_and_a_kept_optimiser_need_more_memory():
     uploads = ("name=fedavg", "compression={bits: 8}", "secure_aggregation=true")
     boards = "devices=[pi3b, pi3b, pi3b]"
     plain, packed, masked = (plan(boards, f"strategy.{u}").devices[0].memory_bytes for u in uploads)
     model_bytes = 4 * 586_948
     assert (packed - plain, masked - plain) == (3 * model_bytes, 12 * model_bytes)
+    kept = plan(boards, "training.keep_optimizer=true").devices[0].memory_bytes
+    assert kept - plain == 4 * model_bytes
     tight = "simulation.profiles.pi3b={epoch_seconds: 1, memory_bytes: 1e9}"
     large = ("task={name: image, model: resnet18, classes: [a, b], size: 8, channels: 1}", tight)
     warned = plan(boards, *large, "strategy.secure_aggregation=true", records=20).warnings
