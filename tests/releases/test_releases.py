@@ -6,7 +6,7 @@ generated clips. `board` is hall's state folder, and kitchen was revoked afterwa
 
 import json
 import pkgutil
-import shutil
+import re
 import sqlite3
 from contextlib import closing
 from pathlib import Path
@@ -27,14 +27,16 @@ from flowerbed_server.fleet.identity import signing
 from flowerbed_server.fleet.identity.certificates import Authority
 from flowerbed_server.fleet.inventory.installs import read_install
 from flowerbed_server.fleet.inventory.reading import read_boards
-from flowerbed_server.fleet.workspace import STATE_FOLDER, Workspace
+from flowerbed_server.fleet.workspace import Workspace
 from flowerbed_server.runs.store import FORMAT
 from flowerbed_server.runtimes.sim.hosted import _saved_by_first_release
+from tests.releases.folders import FIRST, RELEASES, assert_holds, copy_of, stored_summary
+from tests.releases.record import SECRETS, files_holding
 from tests.releases.surface import surface
 from tests.support.command import flowerbed
+from tests.support.pages import ROOT
 from tests.support.run_damage import contents
 
-RELEASES = sorted(Path(__file__).parent.glob("[0-9]*"))
 OF_THE_TARGET = {
     "seconds_to_target",
     "updates_to_target",
@@ -42,41 +44,40 @@ OF_THE_TARGET = {
     "t_s_rounds",
     "settling_rounds",
 }
+OF_MODELS = ("model_trial", "predict")
 CAP = Budget(epsilon=30, delta=1e-5)
 
 
 @pytest.fixture(params=RELEASES, ids=lambda folder: folder.name)
 def kept(request, tmp_path):
-    folder = shutil.copytree(request.param, tmp_path / "kept")
-    (folder / "workspace/state").rename(folder / "workspace" / STATE_FOLDER)
-    return folder
-
-
-def stored_summary(run):
-    return json.loads((run / "summary.json").read_text())
-
-
-def assert_holds(now, then):
-    """A later release may add keys, and nothing else."""
-    if isinstance(then, dict):
-        for key, value in then.items():
-            assert_holds(now[key], value)
-    elif isinstance(then, list):
-        for pair in zip(now, then, strict=True):
-            assert_holds(*pair)
-    else:
-        assert now == (pytest.approx(then) if isinstance(then, float) else then)
+    return copy_of(request.param, tmp_path)
 
 
 def test_nothing_public_is_gone(kept):
     assert set((kept / "surface.txt").read_text().splitlines()) - surface() == set()
 
 
+def test_the_surface_has_every_documented_metric():
+    """It finds metrics by scraping, so a new one may need a sensor or an event there."""
+    page = (ROOT / "docs/reference/metrics.md").read_text()
+    tables = page.partition("### From each agent")[2].partition("## Targets")[0]
+    names = re.findall(r"\w+", " ".join(re.findall(r"^\| (`.*?) \|", tables, re.MULTILINE)))
+    listed = {line.partition(":")[0] for line in surface()}
+    assert len(names) > 50
+    assert {f"metric flowerbed_{name}" for name in names} - listed == set()
+
+
+@pytest.mark.parametrize("folder", RELEASES, ids=lambda folder: folder.name)
+def test_a_release_holds_no_secret(folder):
+    assert list(files_holding(folder, SECRETS)) == []
+
+
 def test_a_run_gives_the_same_figures_and_its_model_predicts(kept):
     folder = kept / "runs/finished"
     then, run = stored_summary(folder), api.load_run(folder)
-    # Corrected since: its untrained model "reached" a default target that is within chance.
-    then["convergence"] |= {"target_accuracy": None, "first_reached": None}
+    if kept.name == FIRST.name:
+        # Corrected since: its untrained model "reached" a default target that is within chance.
+        then["convergence"] |= {"target_accuracy": None, "first_reached": None}
     assert_holds(run.summary.model_dump(mode="json"), then)
     assert run.predict([kept / "clips/sad/0.flac"])[0].label in run.classes
     assert api.load_experiment(folder / "experiment.yaml").strategy == run.experiment.strategy
@@ -85,11 +86,14 @@ def test_a_run_gives_the_same_figures_and_its_model_predicts(kept):
 
 def test_a_stopped_run_resumes_with_its_ledgers(kept, capsys):
     then = stored_summary(kept / "runs/stopped")
-    before = contents(kept)
-    assert flowerbed("resume", kept / "runs/stopped") == 2
-    assert "--set task.data=" in capsys.readouterr().err
-    assert contents(kept) == before
-    assert flowerbed("resume", kept / "runs/stopped", "--set", f"task.data={kept}/clips") == 0
+    moved = []  # a later release's run finds data that moved with it
+    if kept.name == FIRST.name:
+        before = contents(kept)
+        assert flowerbed("resume", kept / "runs/stopped") == 2
+        assert "--set task.data=" in capsys.readouterr().err
+        assert contents(kept) == before
+        moved = ["--set", f"task.data={kept}/clips"]
+    assert flowerbed("resume", kept / "runs/stopped", *moved) == 0
     now = api.load_run(kept / "runs/stopped").summary
     assert (then["rounds"], now.rounds, now.status) == (2, 4, "finished")
     for earlier, device in zip(then["devices"], now.devices, strict=True):
@@ -123,8 +127,10 @@ def test_every_exported_column_keeps_its_position(kept):
     """The file holds the headers that the release wrote for these runs."""
     runs = sorted(kept.glob("runs/*"), reverse=True)
     assert flowerbed("export", *runs, "--format=csv", "--out", kept / "out") == 0
-    for line in Path(__file__).with_name("columns-0.1.0.txt").read_text().splitlines():
-        name, header = line.split()
+    is_first = kept.name == FIRST.name
+    columns = Path(__file__).with_name("columns-0.1.0.txt") if is_first else kept / "columns.txt"
+    for line in columns.read_text().splitlines():
+        name, header = line.split(maxsplit=1)
         now = (kept / "out" / name).read_text().splitlines()[0]
         assert f"{now},".startswith(f"{header},"), name
 
@@ -136,8 +142,10 @@ def test_a_sweep_is_reported_and_exported_again(kept):
     assert flowerbed("resume", sweep) == 0
     measures = {row["measure"] for row in then["estimates"]}
     now = [row for row in stored_summary(sweep)["estimates"] if row["measure"] in measures]
-    rows = [row for row in then["estimates"] if row["measure"] not in OF_THE_TARGET]
-    assert_holds(now, [corrected(row) for row in rows])
+    rows = then["estimates"]
+    if kept.name == FIRST.name:
+        rows = [corrected(row) for row in rows if row["measure"] not in OF_THE_TARGET]
+    assert_holds(now, rows)
     assert flowerbed("export", sweep, "--format=csv", "--out", kept / "out") == 0
     assert "seed2" in (kept / "out/runs.csv").read_text()
 
@@ -182,7 +190,7 @@ def test_the_modules_that_built_apps_and_boards_name_are_still_there():
     """A built app imports the first two. systemd units and provisioning run the others."""
     assert callable(pkgutil.resolve_name("flowerbed_server.api.apps.serving:server_app"))
     assert callable(pkgutil.resolve_name("flowerbed_client.on_flower:client_app"))
-    for module in ("__main__", "announcer", "bench", "enrolment", "restoration"):
+    for module in ("__main__", "announcer", "bench", "enrolment", "restoration", *OF_MODELS):
         assert callable(pkgutil.resolve_name(f"flowerbed_client.{module}:main"))
 
 
@@ -191,8 +199,8 @@ def test_the_caches_of_scans_keep_their_names():
     assert (examine_clip.__name__, examine_image.__name__) == ("examine_clip", "examine_image")
 
 
-def test_a_simulated_devices_saved_reply_is_still_read(kept):
-    file = kept / "runs/stopped/devices/device-1/replies/latest"
+def test_a_simulated_devices_saved_reply_is_still_read():
+    file = FIRST / "runs/stopped/devices/device-1/replies/latest"
     sequence = int.from_bytes(file.read_bytes()[:8], "little")
     assert flower.records_from_bytes(_saved_by_first_release(file, sequence)[1]).array_records
     assert _saved_by_first_release(file, sequence + 1) is None

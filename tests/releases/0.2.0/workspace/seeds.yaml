@@ -1,0 +1,3 @@
+base: tones.yaml
+grid: {stop.rounds: [1]}
+seeds: [1, 2]
