@@ -24,6 +24,10 @@ from flowerbed_server.web.lab import Lab
 from tests.releases.served_metrics import metric_families
 
 _OF_THE_CONSOLE = ("/static/{name}", "/new/plan")  # only its own pages use them
+_INTERNAL = {  # members of public classes: docs/reference/python-api.md lists them too
+    "Experiment": "unused_keys with_app with_partition",
+    "Sweep": "former_labels new_cells with_former_labels with_partition_seed with_stratified",
+}
 
 
 def _commands(command, path="flowerbed"):
@@ -51,7 +55,7 @@ def _names(module):
             members = {
                 key for each in ours for key in (*vars(each), *inspect.get_annotations(each))
             }
-            for key in members:
+            for key in members.difference(_INTERNAL.get(name, "").split()):
                 if not key.startswith(("_", "model_c")):
                     yield f"{path}.{key}"
                     if inspect.isfunction(method := getattr(item, key, None)):
