@@ -14,7 +14,7 @@ grid:
       - {name: fedavg, activate: 3}
       - {name: semi-fedsgd, buffer: 3}
       - {name: semi-fedavg, buffer: 3}
-    task:
+    task: &femnist
       - name: image
         data: ~/data/femnist
         size: 14
@@ -23,7 +23,7 @@ grid:
     training.steps: [40]
     training.learning_rate: [0.05, 0.1, 0.2]
   - strategy: *modes
-    task:
+    task: &sentiment
       - name: text
         data: ~/data/sentiment140
         length: 16
@@ -42,7 +42,7 @@ grid:
         partition: {kind: hetero-dirichlet, alpha: 0.5, validation_fraction: 0.09}
     training.learning_rate: [0.05, 0.1, 0.2]
   - strategy: *modes
-    task:
+    task: &shakespeare
       - name: text
         data: ~/data/shakespeare
         length: 16
@@ -50,4 +50,10 @@ grid:
         subset: {train: 11000, test: 500}
         partition: {kind: natural, validation_fraction: 0.09}
     training.learning_rate: [1, 2, 4]
+  # One more rate wherever the best was the lowest or the highest.
+  - {strategy: [{name: semi-fedavg, buffer: 3}], task: *femnist, training.steps: [40], training.learning_rate: [0.4]}
+  - {strategy: [{name: semi-fedsgd, buffer: 3}], task: *sentiment, training.batch_size: [64], training.learning_rate: [0.5]}
+  - strategy: [{name: fedavg, activate: 3}, {name: semi-fedsgd, buffer: 3}]
+    task: *shakespeare
+    training.learning_rate: [0.5]
 seeds: [11]
