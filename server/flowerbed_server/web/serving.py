@@ -125,6 +125,7 @@ def _web_server(app: FastAPI, certificate: Certificate | None) -> uvicorn.Server
         app,
         ssl_certfile=certificate.file if certificate else None,
         ssl_keyfile=certificate.key if certificate else None,
+        log_config=None,  # its own would close every log handler in the process
         log_level="warning",
         access_log=False,  # a link's address is a secret
         proxy_headers=False,

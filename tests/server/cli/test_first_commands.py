@@ -1,8 +1,11 @@
 """What `demo` and `init` tell a new user. The demo's runs are made up here."""
 
+import logging
 import re
+from contextlib import closing
 
 from flowerbed_server.api import load_run
+from flowerbed_server.web.serving import viewing
 from tests.support.command import flowerbed
 from tests.support.histories import stored
 from tests.support.studies import scripted
@@ -27,3 +30,9 @@ def test_the_demos_report_has_its_names_and_its_target(tmp_path, monkeypatch, ca
 def test_init_says_how_to_run_without_boards(tmp_path, capsys):
     assert flowerbed("init", tmp_path) == 0
     assert "--on sim" in capsys.readouterr().out
+
+
+def test_serving_the_console_leaves_other_logs_open(tmp_path):
+    handler = logging.FileHandler(tmp_path / "own.log")
+    with closing(handler), viewing(tmp_path / "demo"):
+        assert handler.stream and not handler.stream.closed
