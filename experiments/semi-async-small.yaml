@@ -1,4 +1,4 @@
-# Half an hour's worth of semi-async-study.yaml: smaller inputs and models, and 80 short rounds.
+# Half an hour's worth of semi-async-study.yaml: smaller inputs and models, and short rounds.
 # Each learning rate is the best of semi-async-tuning.yaml. docs/explanation/semi-async-study.md has the results.
 name: semi-async-small
 base:
@@ -58,8 +58,10 @@ grid:
         subset: {train: 10000, test: 500}
         partition: {kind: log-normal, sigma: 0.5}
     training.batch_size: [64]
-    strategy: [*fedsgd, *fedavg, *semi-fedavg]
+    stop.rounds: [160]
+    strategy: [*fedsgd, *fedavg]
     training.learning_rate: [2]
-  - {<<: *sentiment, strategy: [*semi-fedsgd], training.learning_rate: [1]}
+  - {<<: *sentiment, strategy: [*semi-fedsgd], training.learning_rate: [0.5]}
+  - {<<: *sentiment, strategy: [*semi-fedavg], training.learning_rate: [1]}
 seeds: [1, 2, 3]
 analysis: {oscillation_threshold: 0.05}

@@ -23,7 +23,7 @@ grid:
     training.steps: [40]
     training.learning_rate: [0.05, 0.1, 0.2]
   - strategy: *modes
-    task: &sentiment
+    task:
       - name: text
         data: ~/data/sentiment140
         length: 16
@@ -32,7 +32,8 @@ grid:
         subset: {train: 11000, test: 500}
         partition: {kind: log-normal, sigma: 0.5, validation_fraction: 0.09}
     training.batch_size: [64]
-    training.learning_rate: [1, 2, 4]
+    stop.rounds: [160]
+    training.learning_rate: [0.5, 1, 2]
   - strategy: *modes
     task:
       - name: image
@@ -50,9 +51,8 @@ grid:
         subset: {train: 11000, test: 500}
         partition: {kind: natural, validation_fraction: 0.09}
     training.learning_rate: [1, 2, 4]
-  # One more rate wherever the best was the lowest or the highest.
+  # One more rate where the best on FEMNIST or Shakespeare was the lowest or the highest.
   - {strategy: [{name: semi-fedavg, buffer: 3}], task: *femnist, training.steps: [40], training.learning_rate: [0.4]}
-  - {strategy: [{name: semi-fedsgd, buffer: 3}], task: *sentiment, training.batch_size: [64], training.learning_rate: [0.5]}
   - strategy: [{name: fedavg, activate: 3}, {name: semi-fedsgd, buffer: 3}]
     task: *shakespeare
     training.learning_rate: [0.5]
