@@ -67,10 +67,11 @@ class Optimiser:
         self._training = training
         state = state or {}
         self._steps = int(state["steps"][0]) if state else 0
-        names = ("mean", "square") if training.optimizer == "adam" else ("velocity",)
+        of_sgd = ["velocity"] if training.momentum else []
+        names = ["mean", "square"] if training.optimizer == "adam" else of_sgd
         self._moments = {
             name: torch.tensor(state[name]) if name in state else torch.zeros_like(gradient.flat)
-            for name in (names if training.optimizer == "adam" or training.momentum else ())
+            for name in names
         }
 
     @torch.no_grad()
